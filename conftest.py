@@ -14,7 +14,14 @@ os.environ.setdefault("MPLBACKEND", "agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax.config.update("jax_num_cpu_devices", 8)
 
-_ABOUT_THE_CPU = ("graphlab/", "tests/measure", "tests/passes/cpu", "tests/passes/algebra")
+_ABOUT_THE_CPU = (
+    "graphlab/",
+    "tests/checking",
+    "tests/measure",
+    "tests/studies",
+    "tests/passes/cpu",
+    "tests/passes/algebra",
+)
 
 
 @pytest.fixture(autouse=True)

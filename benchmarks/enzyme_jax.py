@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 import graphlab
 from graphlab import zoo
-from graphlab.measure.differences import drift
+from graphlab.checking.differences import drift
 from graphlab.measure.tables import Table
 from graphlab.measure.timing import clock, interleave, median, ratio
 

@@ -16,15 +16,16 @@ from graphlab.run import Run, Step
 
 # These load on first use, so that importing graphlab loads no plotting or model library.
 _LAZY = {
-    "graphlab.measure.verify": ("verify", "VerificationError"),
-    "graphlab.measure.check_rule": ("check_rule",),
-    "graphlab.measure.why_not": ("why_not",),
-    "graphlab.measure": ("compare", "profile", "hlo", "tune", "experiment", "save", "load"),
+    "graphlab.checking.verify": ("verify", "VerificationError"),
+    "graphlab.checking.check_rule": ("check_rule",),
+    "graphlab.checking.why_not": ("why_not",),
+    "graphlab.measure": ("compare", "profile", "hlo"),
+    "graphlab.studies": ("tune", "experiment", "save", "load"),
     "graphlab.measure.donating": ("donation",),
     "graphlab.views": ("explore", "draw"),
     "graphlab.interop": ("nnx_jit", "filter_jit", "export", "freezing_report"),
 }
-_SUBPACKAGES = ("interop", "measure", "views", "zoo")
+_SUBPACKAGES = ("interop", "measure", "studies", "views", "zoo")
 
 __all__ = [
     "O0",

@@ -7,12 +7,12 @@ from typing import Any
 
 import jax
 
-from graphlab import measure, zoo
+from graphlab import measure, studies, zoo
+from graphlab.checking.verify import VerificationError, verify_compiled
 from graphlab.levels import LEVELS, O3
 from graphlab.measure.comparing import race
 from graphlab.measure.executable import Subject
-from graphlab.measure.files import load_experiment
-from graphlab.measure.verify import VerificationError, verify_compiled
+from graphlab.studies.files import load_experiment
 
 
 def demo(options: argparse.Namespace) -> int:
@@ -40,11 +40,11 @@ def bench(options: argparse.Namespace) -> int:
     common: dict[str, Any] = {"path": options.save, "progress": sys.stderr.isatty()}
     if options.rerun:
         earlier = load_experiment(options.rerun)
-        record = measure.rerun(earlier, **common)
+        record = studies.rerun(earlier, **common)
     else:
         earlier, levels = None, [LEVELS[name] for name in dict.fromkeys(options.levels)]
         programs = zoo.names(*options.programs)
-        record = measure.experiment(programs, levels, size=options.size, **common)
+        record = studies.experiment(programs, levels, size=options.size, **common)
     print("Speed-up over jax.jit, with 95% intervals")
     print("JAX {jax}, {device}, {cores} cores\n".format(**record.environment))
     table = record.table()
@@ -52,7 +52,7 @@ def bench(options: argparse.Namespace) -> int:
         {"text": repr(table), "markdown": table.markdown(), "latex": table.latex()}[options.format]
     )
     if earlier and earlier.results:
-        print(f"\n{measure.changes(earlier, record)}")
+        print(f"\n{studies.changes(earlier, record)}")
     for failure in record.failures:
         print(failure, file=sys.stderr)
     return 1 if record.failures else 0

@@ -20,7 +20,9 @@ ORDER = [
     "optimize",
     "interop",
     "zoo",
+    "checking",
     "measure",
+    "studies",
     "views",
     "cli",
 ]

@@ -1,44 +1,45 @@
-"""Measuring programs: timing, profiles, HLO, tuning and experiments. Results are plain records."""
+"""Measuring one call: timing, profiles and HLO. Results are plain records.
+
+The names of `graphlab.studies`, such as `search` and `rerun`, can be had from here too.
+"""
+
+import importlib
+from typing import Any
 
 from graphlab.measure.comparing import by_iteration, compare, flops, hlo
-from graphlab.measure.experiments import experiment, rerun
-from graphlab.measure.files import load, save
 from graphlab.measure.fingerprints import fingerprint
 from graphlab.measure.hlo_text import Hlo
 from graphlab.measure.profiling import OpTime, Profile, profile
-from graphlab.measure.results import Experiment, Failure, Plan, Result
-from graphlab.measure.studies import changes, leave_one_out, pass_orders
 from graphlab.measure.tables import Table
 from graphlab.measure.timing import Comparison, Estimate, Timing
-from graphlab.measure.tuning import Trial, Tuning, search, tune
 
 __all__ = [
     "Comparison",
     "Estimate",
-    "Experiment",
-    "Failure",
     "Hlo",
     "OpTime",
-    "Plan",
     "Profile",
-    "Result",
     "Table",
     "Timing",
-    "Trial",
-    "Tuning",
     "by_iteration",
-    "changes",
     "compare",
-    "experiment",
     "fingerprint",
     "flops",
     "hlo",
-    "leave_one_out",
-    "load",
-    "pass_orders",
     "profile",
-    "rerun",
-    "save",
-    "search",
-    "tune",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Studies are built on this package, so they load on first use.
+    if not name.startswith("_") and name in _studies().__all__:
+        return getattr(_studies(), name)
+    raise AttributeError(f"module 'graphlab.measure' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_studies().__all__])
+
+
+def _studies() -> Any:
+    return importlib.import_module("graphlab.studies")

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
 from graphlab.calling.flattening import FlatCall, flatten_call
+from graphlab.checking.differences import drift
 from graphlab.graph import Graph, Pass
 from graphlab.levels import O3
-from graphlab.measure.differences import drift
 from graphlab.measure.hlo_text import Hlo
 from graphlab.measure.timing import Timing, clock
 from graphlab.pipeline import as_pipeline

@@ -6,11 +6,11 @@ from typing import Any
 
 from graphlab.graph import Graph
 from graphlab.measure.profiling import Grouping, Profile
-from graphlab.measure.results import Experiment
 from graphlab.measure.timing import Comparison, Timing
-from graphlab.measure.tuning import Tuning
 from graphlab.pipeline import Pipeline
 from graphlab.run import Run
+from graphlab.studies.results import Experiment
+from graphlab.studies.tuning import Tuning
 from graphlab.views import markup, plots, summaries
 from graphlab.views.drawing import Drawing, draw
 from graphlab.views.markup import count

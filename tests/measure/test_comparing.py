@@ -8,7 +8,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import graphlab
 from graphlab import O0, O1, measure
-from graphlab.measure.differences import drift
+from graphlab.checking.differences import drift
 from graphlab.measure.executable import compile_call
 from graphlab.measure.profiling import own_times
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import pytest
 
 import graphlab
-from graphlab import measure, passes
-from graphlab.measure.recipes import describe
+from graphlab import measure, passes, studies
+from graphlab.studies.recipes import describe
 from graphlab.views.explorer.edits import Edits
 from tests.views.programs import X, pictures, wasteful
 from tests.views.records import TIMES, TUNING
@@ -173,7 +173,7 @@ def test_tuning_starts_from_the_pipeline_on_show_and_its_winner_can_be_used(expl
     def search(*args, pipeline, **options):
         return dataclasses.replace(TUNING, pipeline=pipeline.without("dce"))
 
-    monkeypatch.setattr(measure, "search", search)
+    monkeypatch.setattr(studies, "search", search)
     row(explorer, "cse")[0].value = False
     tab(explorer, "Tune")
     explorer.tune()

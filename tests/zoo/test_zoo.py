@@ -4,7 +4,7 @@ import pytest
 
 import graphlab
 from graphlab import zoo
-from graphlab.measure.differences import drift
+from graphlab.checking.differences import drift
 from graphlab.zoo.layers import Layer, initialise
 from graphlab.zoo.program import Random
 from graphlab.zoo.transformers import SMALL_DECODER

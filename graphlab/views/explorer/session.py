@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from graphlab import measure
+from graphlab import measure, studies
 from graphlab.levels import O0
 from graphlab.measure import Comparison, Profile, Tuning
 from graphlab.measure.executable import Subject
@@ -46,7 +46,7 @@ class Session:
             self.findings(edits).profiles[side] = self._call(measure.profile, version)
 
     def tune(self, edits: Edits, progress: Progress, budget: float) -> None:
-        tuning = self._call(measure.search, edits, progress=progress, budget=budget)
+        tuning = self._call(studies.search, edits, progress=progress, budget=budget)
         self.findings(edits).tuning = self.findings(edits.tuned(tuning.pipeline)).tuning = tuning
 
     def _call(self, tool: Any, edits: Edits, **settings: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from graphlab.measure.profiling import Grouping, Profile
-from graphlab.measure.results import Experiment
 from graphlab.measure.timing import Estimate
-from graphlab.measure.tuning import Tuning
+from graphlab.studies.results import Experiment
+from graphlab.studies.tuning import Tuning
 from graphlab.views import markup
 from graphlab.views.plots import style
 

@@ -4,9 +4,9 @@ import os
 import pytest
 
 import graphlab
-from graphlab.measure.recipes import Recipe
-from graphlab.measure.results import Experiment, Failure, Plan, Result
 from graphlab.measure.timing import Timing
+from graphlab.studies.recipes import Recipe
+from graphlab.studies.results import Experiment, Failure, Plan, Result
 
 
 def result(program, seconds, hlo="other"):

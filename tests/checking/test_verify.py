@@ -6,7 +6,7 @@ from jax import lax
 
 import graphlab
 from graphlab import passes
-from graphlab.measure.verify import VerificationError, verify
+from graphlab.checking.verify import VerificationError, verify
 from tests.support import normal
 
 X = normal(3, 4)

@@ -9,8 +9,8 @@ import pytest
 
 import graphlab
 from graphlab import O1, O3, measure, passes
-from graphlab.measure.recipes import describe
 from graphlab.pipeline import name_of
+from graphlab.studies.recipes import describe
 from tests.support import graph_of
 
 
@@ -93,7 +93,7 @@ def test_a_fingerprint_sees_weights_parameters_and_wiring():
 
 def test_fingerprints_and_source_hashes_are_the_same_in_another_process():
     code = (
-        "from tests.measure.test_recipes import *\n"
+        "from tests.studies.test_recipes import *\n"
         "from graphlab import zoo\n"
         "programs = map(zoo.load, ['mobilenet_v2', 'train_lm', 'ridge_regression'])\n"
         "found = [measure.fingerprint(graph_of(p.fn, *p.args)) for p in programs]\n"

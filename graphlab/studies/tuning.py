@@ -8,17 +8,17 @@ from typing import Any, Literal, NamedTuple
 
 from tqdm.auto import tqdm
 
+from graphlab.checking.verify import VerificationError, verify_compiled
 from graphlab.graph import Pass
 from graphlab.graph.display import Displayed
 from graphlab.levels import O0, O3
 from graphlab.measure.executable import PLAIN, Executable, Subject
 from graphlab.measure.fingerprints import fingerprint
-from graphlab.measure.moves import CPU_OPTIONS, Move, moves, option_moves
 from graphlab.measure.tables import Table
 from graphlab.measure.timing import Estimate, Progress, interleave, ratio
-from graphlab.measure.verify import VerificationError, verify_compiled
 from graphlab.pipeline import Pipeline, as_pipeline
 from graphlab.run import Run
+from graphlab.studies.moves import CPU_OPTIONS, Move, moves, option_moves
 
 log = logging.getLogger("graphlab")
 

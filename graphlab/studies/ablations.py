@@ -6,9 +6,9 @@ import random
 from collections.abc import Iterable
 
 from graphlab.levels import O3
-from graphlab.measure.results import Experiment, Result
 from graphlab.measure.tables import Table
 from graphlab.pipeline import Pipeline, name_of
+from graphlab.studies.results import Experiment, Result
 
 
 def leave_one_out(

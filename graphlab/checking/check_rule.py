@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from graphlab.checking import samples
+from graphlab.checking.differences import default_rtol
+from graphlab.checking.verify import VerificationError, verify
 from graphlab.graph import Graph, ops
-from graphlab.measure import samples
-from graphlab.measure.differences import default_rtol
-from graphlab.measure.verify import VerificationError, verify
 from graphlab.pipeline import PassError, stages
 from graphlab.rewriting import Rule, rewrite
 from graphlab.rewriting.operands import is_float

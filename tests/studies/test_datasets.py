@@ -4,7 +4,7 @@ import pytest
 
 import graphlab
 from graphlab import measure, zoo
-from graphlab.measure.recipes import assemble, describe
+from graphlab.studies.recipes import assemble, describe
 
 DATASETS = Path(__file__).parents[2] / "datasets"
 

@@ -14,14 +14,14 @@ from graphlab.graph import Pass
 from graphlab.levels import O3
 from graphlab.measure.comparing import Pipelines, by_name
 from graphlab.measure.executable import Executable, Subject
-from graphlab.measure.files import load_experiment, save
 from graphlab.measure.fingerprints import fingerprint
-from graphlab.measure.machine import environment
-from graphlab.measure.recipes import assemble, describe
-from graphlab.measure.results import Experiment, Failure, Plan, Result
-from graphlab.measure.storage import File
 from graphlab.measure.timing import TURN_SECONDS, TURNS, interleave
 from graphlab.pipeline import Pipeline
+from graphlab.studies.files import load_experiment, save
+from graphlab.studies.machine import environment
+from graphlab.studies.recipes import assemble, describe
+from graphlab.studies.results import Experiment, Failure, Plan, Result
+from graphlab.studies.storage import File
 from graphlab.zoo import Program
 
 Programs = str | Program | Iterable[str | Program]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from graphlab.graph.display import Displayed
-from graphlab.measure.recipes import Recipe
 from graphlab.measure.tables import Table
 from graphlab.measure.timing import TURN_SECONDS, TURNS, Estimate, Timing, ratio, require_turns
+from graphlab.studies.recipes import Recipe
 from graphlab.zoo import SIZES
 
 if TYPE_CHECKING:

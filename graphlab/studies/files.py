@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from graphlab.graph import Pass
-from graphlab.measure import storage
-from graphlab.measure.recipes import Recipe, assemble, describe
-from graphlab.measure.results import Experiment
 from graphlab.pipeline import Pipeline
+from graphlab.studies import storage
+from graphlab.studies.recipes import Recipe, assemble, describe
+from graphlab.studies.results import Experiment
 
 _EXPERIMENT, _PIPELINE = "graphlab.experiment", "graphlab.pipeline"
 

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from graphlab.calling.flattening import flatten_call
+from graphlab.checking import samples
+from graphlab.checking.differences import Difference, compare_outputs, default_rtol, largest
 from graphlab.graph import Graph, compat
 from graphlab.graph.checking import check_interface
 from graphlab.graph.importing import as_graph
-from graphlab.measure import samples
-from graphlab.measure.differences import Difference, compare_outputs, default_rtol, largest
 from graphlab.pipeline import Pipeline, pipeline
 from graphlab.rewriting import Rewrite
 from graphlab.rewriting.operands import is_float
@@ -82,7 +82,7 @@ def verify(
     0.0
     >>> graphlab.verify(jaxpr, jnp.zeros_like)
     Traceback (most recent call last):
-    graphlab.measure.verify.VerificationError: output 0 differs on inputs with nan in argument 0...
+    graphlab.checking.verify.VerificationError: output 0 differs on inputs with nan in argument 0...
     """
     rng = np.random.default_rng(seed)
     device = options.get("device")

@@ -1,0 +1,1 @@
+"""Checking programs and rules: `verify`, `check_rule` and `why_not`."""

@@ -1,0 +1,25 @@
+"""Studies that rest on many measurements: tuning, experiments, and their files."""
+
+from graphlab.studies.ablations import changes, leave_one_out, pass_orders
+from graphlab.studies.experiments import experiment, rerun
+from graphlab.studies.files import load, save
+from graphlab.studies.results import Experiment, Failure, Plan, Result
+from graphlab.studies.tuning import Trial, Tuning, search, tune
+
+__all__ = [
+    "Experiment",
+    "Failure",
+    "Plan",
+    "Result",
+    "Trial",
+    "Tuning",
+    "changes",
+    "experiment",
+    "leave_one_out",
+    "load",
+    "pass_orders",
+    "rerun",
+    "save",
+    "search",
+    "tune",
+]
