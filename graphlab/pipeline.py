@@ -207,7 +207,7 @@ def stages(passes: Iterable[Pass], *, name: str = "stages") -> Pipeline:
 
 def _mark(pipeline: Pipeline, target: Target) -> Hashable:
     """What a pipeline leaves on its result, in `Graph.finished`."""
-    return pipeline, target.platform, target.sharded
+    return pipeline, dataclasses.replace(target, device=None)
 
 
 class _Runner:

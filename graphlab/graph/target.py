@@ -18,11 +18,18 @@ _PLATFORMS = {"cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "rocm": "gpu", "tpu": "
 @dataclasses.dataclass(frozen=True)
 class Target:
     """A platform ("cpu", "gpu" or "tpu"), perhaps one device of it, and whether XLA will split
-    the program over several. Naming a platform needs no such device to be present."""
+    the program over several. Naming a platform needs no such device to be present.
+
+    `exported` says that the program is for `jax.export`, and so may run in another process, on
+    any number of devices. `final` says that it is being lowered: nothing will differentiate or
+    batch it any more.
+    """
 
     platform: str
     device: Any = None
     sharded: bool = False
+    exported: bool = False
+    final: bool = False
 
 
 _current: contextvars.ContextVar[Target | None] = contextvars.ContextVar("target", default=None)

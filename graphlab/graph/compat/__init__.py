@@ -1,4 +1,4 @@
-"""The one module that knows JAX's internals and how its versions differ."""
+"""The one package that knows JAX's internals and how its versions differ."""
 
 import contextlib
 import functools
@@ -8,16 +8,27 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax._src import config, core, literals, shard_map
-from jax._src import effects as jax_effects
-from jax._src import mesh as mesh_lib
-from jax._src.interpreters import partial_eval
-from jax._src.lib import xla_client
-from jax._src.sharding_impls import UNSPECIFIED
 from jax.extend import core as jex
 
-Jaxpr: TypeAlias = Any
-"""A closed jaxpr. The class behind it depends on the JAX version."""
+from graphlab.graph.compat.internals import (
+    UNSPECIFIED,
+    config,
+    core,
+    flattree,
+    literals,
+    xla_client,
+)
+from graphlab.graph.compat.internals import effects as jax_effects
+from graphlab.graph.compat.internals import mesh as mesh_lib
+from graphlab.graph.compat.jaxprs import Jaxpr as Jaxpr
+from graphlab.graph.compat.jaxprs import body_param as body_param
+from graphlab.graph.compat.jaxprs import close as close
+from graphlab.graph.compat.jaxprs import inside_shard_map as inside_shard_map
+from graphlab.graph.compat.jaxprs import is_jaxpr as is_jaxpr
+from graphlab.graph.compat.jaxprs import make_jaxpr as make_jaxpr
+from graphlab.graph.compat.lowering import on_jit_lowering as on_jit_lowering
+from graphlab.graph.compat.marks import Site as Site
+
 Aval: TypeAlias = Any
 
 JAX_VERSION: tuple[int, ...] = jax.__version_info__[:2]
@@ -43,39 +54,6 @@ XLA_ADDS_TO_WINDOWS_SLOWLY = JAX_VERSION >= (0, 12)  # As in `x.at[1:].add(y)`.
 XLA_TILES_ATTENTION = JAX_VERSION >= (0, 12)  # If no select stands between its two products.
 XLA_RUNS_SHORT_ROWS_SERIALLY = JAX_VERSION < (0, 12)  # In a convolution.
 XLA_POOLING_DROPS_NAN = JAX_VERSION < (0, 12)  # Over windows that do not overlap.
-
-_OPEN_BODIES = frozenset({"remat2", "shard_map", "call"})
-
-
-def is_jaxpr(thing: object) -> bool:
-    return isinstance(thing, jex.ClosedJaxpr | jex.Jaxpr)
-
-
-def close(jaxpr: Any) -> Jaxpr:
-    return jaxpr if isinstance(jaxpr, jex.ClosedJaxpr) else jex.ClosedJaxpr(jaxpr, ())
-
-
-def make_jaxpr(
-    consts: Mapping[Any, Any],
-    invars: Sequence[Any],
-    outvars: Sequence[Any],
-    eqns: Sequence[Any],
-    debug_info: Any,
-    is_high: bool,
-) -> Jaxpr:
-    """Build a closed jaxpr; `consts` maps each constvar to its value."""
-    constvars = list(consts)
-    effects = partial_eval.make_jaxpr_effects(constvars, invars, outvars, eqns)
-    names, paths = debug_info.arg_names, debug_info.result_paths
-    if (names and len(names) != len(invars)) or (paths and len(paths) != len(outvars)):
-        debug_info = debug_info.with_unknown_names()
-    jaxpr = jex.Jaxpr(constvars, invars, outvars, eqns, effects, debug_info, is_high)
-    return jex.ClosedJaxpr(jaxpr, list(consts.values()))
-
-
-def body_param(primitive: str, body: Jaxpr) -> Any:
-    """A body in the form that its primitive takes."""
-    return body.jaxpr if primitive in _OPEN_BODIES else body
 
 
 def positional_effects(eqn: Any) -> frozenset[Any]:
@@ -109,8 +87,6 @@ def read_scan_params(params: dict[str, Any]) -> dict[str, Any]:
 
 def write_scan_params(params: dict[str, Any], inputs: int, outputs: int) -> dict[str, Any]:
     if JAX_VERSION >= (0, 11):
-        from jax._src import flattree  # type: ignore[attr-defined]
-
         consts, carry = params.pop("num_consts"), params.pop("num_carry")
         groups = {
             "ft_in": (consts, carry, inputs - consts - carry),
@@ -149,14 +125,6 @@ def typed_array(data: Any, aval: Aval) -> Any:
     """Host data that evaluates with exactly the given dtype and weak type."""
     plain = core.ShapedArray(aval.shape, aval.dtype, weak_type=aval.weak_type)
     return literals.TypedNdArray(np.asarray(data, aval.dtype), aval=plain)
-
-
-@contextlib.contextmanager
-def inside_shard_map(params: Mapping[str, Any]) -> Iterator[None]:
-    """The axis names and type checks under which a `shard_map` body was traced."""
-    axes = shard_map._extend_axis_env(params["mesh"], params["newly_manual_axes"])
-    with axes, config._check_vma(params["check_vma"]):
-        yield
 
 
 @contextlib.contextmanager

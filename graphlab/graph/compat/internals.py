@@ -1,0 +1,26 @@
+"""JAX's private modules. Nothing else in graphlab imports them."""
+
+from jax._src import api, config, core, effects, literals, mesh, shard_map
+from jax._src.interpreters import partial_eval, pxla
+from jax._src.lib import xla_client
+from jax._src.sharding_impls import UNSPECIFIED
+
+try:
+    from jax._src import flattree  # type: ignore[attr-defined]
+except ImportError:  # JAX 0.10 has no use for it.
+    flattree = None
+
+__all__ = [
+    "UNSPECIFIED",
+    "api",
+    "config",
+    "core",
+    "effects",
+    "flattree",
+    "literals",
+    "mesh",
+    "partial_eval",
+    "pxla",
+    "shard_map",
+    "xla_client",
+]

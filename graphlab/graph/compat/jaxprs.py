@@ -1,0 +1,62 @@
+"""Building jaxprs, whose classes differ between the versions of JAX."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from jax.extend import core as jex
+
+from graphlab.graph.compat.internals import config, partial_eval, shard_map
+
+Jaxpr: TypeAlias = Any
+"""A closed jaxpr. The class behind it depends on the JAX version."""
+
+_OPEN_BODIES = frozenset({"remat2", "shard_map", "call"})
+
+
+def is_jaxpr(thing: object) -> bool:
+    return isinstance(thing, jex.ClosedJaxpr | jex.Jaxpr)
+
+
+def close(jaxpr: Any) -> Jaxpr:
+    return jaxpr if isinstance(jaxpr, jex.ClosedJaxpr) else jex.ClosedJaxpr(jaxpr, ())
+
+
+def make_jaxpr(
+    consts: Mapping[Any, Any],
+    invars: Sequence[Any],
+    outvars: Sequence[Any],
+    eqns: Sequence[Any],
+    debug_info: Any,
+    is_high: bool,
+) -> Jaxpr:
+    """Build a closed jaxpr; `consts` maps each constvar to its value."""
+    constvars = list(consts)
+    effects = partial_eval.make_jaxpr_effects(constvars, invars, outvars, eqns)
+    names, paths = debug_info.arg_names, debug_info.result_paths
+    if (names and len(names) != len(invars)) or (paths and len(paths) != len(outvars)):
+        debug_info = debug_info.with_unknown_names()
+    jaxpr = jex.Jaxpr(constvars, invars, outvars, eqns, effects, debug_info, is_high)
+    return jex.ClosedJaxpr(jaxpr, list(consts.values()))
+
+
+def body_param(primitive: str, body: Jaxpr) -> Any:
+    """A body in the form that its primitive takes."""
+    return body.jaxpr if primitive in _OPEN_BODIES else body
+
+
+@contextlib.contextmanager
+def inside_shard_map(params: Mapping[str, Any]) -> Iterator[None]:
+    """The axis names and type checks under which a `shard_map` body was traced."""
+    axes = shard_map._extend_axis_env(params["mesh"], params["newly_manual_axes"])
+    with axes, config._check_vma(params["check_vma"]):
+        yield
+
+
+def replace(closed: Jaxpr, **fields: Any) -> Jaxpr:
+    """`closed` with some fields changed. `consts` maps each constvar to its value."""
+    jaxpr = closed.jaxpr
+    consts = fields.pop("consts", dict(zip(jaxpr.constvars, closed.consts, strict=True)))
+    names = ("invars", "outvars", "eqns", "effects", "debug_info", "is_high")
+    parts = [fields.get(name, getattr(jaxpr, name)) for name in names]
+    return jex.ClosedJaxpr(jex.Jaxpr(list(consts), *parts), list(consts.values()))
