@@ -59,7 +59,7 @@ def test_a_hook_that_has_moved_is_named(monkeypatch):
         lambda f: lambda x: lax.cond(x[1] > 0, f, jnp.sin, x),
         lambda f: lambda x: lax.while_loop(lambda c: c[0] == 0, f, x),
         lambda f: jax.jit(lambda x: jax.checkpoint(f)(x)),
-        lambda f: jax.jit(lambda x: jax.custom_batching.custom_vmap(f)(x)),
+        lambda f: jax.jit(lambda x: jax.custom_batching.sequential_vmap(f)(x)),
         lambda f: jax.jit(lambda x: lax.custom_linear_solve(lambda v: -v, x, lambda _, b: f(b))),
     ],
 )
