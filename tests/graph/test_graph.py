@@ -95,3 +95,17 @@ def test_limits_of_depth_and_size_are_refused_quickly(monkeypatch):
     monkeypatch.setattr(importing, "MAX_DEPTH", 20)
     with pytest.raises(ValueError, match="more than 20 deep"):
         graphlab.O1(jaxpr)
+
+
+def test_an_effect_inside_a_custom_derivative_survives_the_round_trip():
+    seen = []
+
+    @jax.custom_vjp
+    def tap(x):
+        jax.debug.callback(seen.append, x)
+        return x
+
+    tap.defvjp(lambda x: (x, None), lambda _, cotangent: (cotangent,))
+    jax.jit(graph_of(tap, 1.0))(3.0)
+    jax.effects_barrier()
+    assert seen == [3.0]

@@ -71,7 +71,7 @@ def call_effects(primitive: Any, avals: Sequence[Aval], params: Mapping[str, Any
     if primitive.name == "shard_map":
         inside = core.positional_effects(params["jaxpr"])
         return core.filter_named_axis_effects(inside, params["mesh"].axis_names)
-    if primitive.name == "call":
+    if primitive.name in ("call", "custom_jvp_call", "custom_vjp_call"):
         return core.positional_effects(params["call_jaxpr"])
     return primitive.abstract_eval(*avals, **params)[1]
 
