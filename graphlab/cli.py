@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from graphlab import measure, studies, zoo
-from graphlab.checking.verify import VerificationError, verify_compiled
+from graphlab.checking.verify import VerificationError
 from graphlab.levels import LEVELS, O3
 from graphlab.measure.comparing import race
 from graphlab.measure.executable import Subject
@@ -24,7 +24,7 @@ def demo(options: argparse.Namespace) -> int:
     print(f"O3 took {run.original.size} nodes to {run.graph.size} in {run.seconds:.2f} s.\n")
     print(measure.Table(["rule", "hits"], [[r, str(n)] for r, n in run.hits.most_common()]))
     plain = subject.plain()
-    checked = verify_compiled(subject.graph, plain, fast, subject.args)
+    checked = fast.verify(plain)
     print(
         f"\nVerified on {len(checked.trials)} sets of inputs. "
         f"The largest relative error is {checked.max_error:.0e}.\n"

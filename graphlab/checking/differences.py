@@ -1,4 +1,4 @@
-"""How far two lists of results are apart."""
+"""How far two results are apart."""
 
 import dataclasses
 import math
@@ -16,14 +16,13 @@ Array = np.ndarray[Any, Any]
 class Difference:
     """One output's largest finite difference, also relative to the output's largest magnitude.
 
-    `fault` describes the first element beyond tolerance, and is empty if there is none.
+    `compared` counts the elements that are finite on both sides.
     """
 
     output: str
     absolute: float
     relative: float
     compared: int
-    fault: str = ""
 
 
 def default_rtol(dtype: Any) -> float:
@@ -31,44 +30,54 @@ def default_rtol(dtype: Any) -> float:
     return {64: 1e-10, 32: 1e-4, 16: 2e-2}.get(bits, 0.25)
 
 
-def largest(array: Any) -> float:
-    """The largest finite magnitude."""
-    sizes = np.abs(np.asarray(array)).astype(float)
-    return float(sizes[np.isfinite(sizes)].max(initial=0))
+def is_inexact(array: Any) -> bool:
+    return bool(jnp.issubdtype(jax.typeof(array).dtype, jnp.inexact))
 
 
 def on_host(array: Any) -> Array:
-    if jnp.issubdtype(jax.typeof(array).dtype, jax.dtypes.prng_key):
+    """Plain numbers for any result, a key or the gradient of an integer included."""
+    dtype = jax.typeof(array).dtype
+    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
         array = jax.random.key_data(array)
-    return np.asarray(array)
+    return np.zeros(array.shape, bool) if dtype == jax.dtypes.float0 else np.asarray(array)
 
 
-def compare_outputs(
-    expected: Sequence[Any],
-    actual: Sequence[Any],
-    names: Sequence[str] = (),
-    *,
-    rtol: float | None = None,
-    atol: float | None = None,
-    noise: Sequence[float] = (),
-) -> list[Difference]:
-    """Compare two flat lists of results of the same types.
+def widened(array: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return array.astype(np.complex128 if np.iscomplexobj(array) else np.float64)
 
-    Integers must be equal. A float may be off by `atol + rtol * |expected|`, plus its output's
-    `noise`; `atol` is by default a tenth of `rtol` times the output's largest magnitude. NaN and
-    infinities must stand in the same places, though one may have become the other.
+
+def largest(array: Array) -> float:
+    """The largest finite magnitude."""
+    sizes = np.abs(widened(array))
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
+
+
+def gaps(want: Array, got: Array) -> Array:
+    """The distance at each element.
+
+    It is infinite where a NaN or an infinity has come or gone, or an infinity has changed its
+    sign. A NaN may have become an infinity, and the reverse.
+
+    >>> gaps(np.array([1.0, np.nan, np.inf, 2.0]), np.array([1.5, np.inf, -np.inf, np.nan]))
+    array([0.5, 0. , inf, inf])
     """
-    return [
-        _difference(
-            names[i] if names else f"output {i}",
-            on_host(want),
-            on_host(got),
-            rtol,
-            atol,
-            noise[i] if noise else 0.0,
-        )
-        for i, (want, got) in enumerate(zip(expected, actual, strict=True))
-    ]
+    a, b = widened(want), widened(got)
+    with np.errstate(invalid="ignore", over="ignore"):
+        found = np.asarray(np.abs(a - b))
+    if not jnp.issubdtype(want.dtype, jnp.inexact):  # A float64 cannot tell all integers apart.
+        return np.asarray(np.maximum(found, want != got))
+    if np.isfinite(found).all():
+        return found
+    alike = ~np.isfinite(a) & ~np.isfinite(b) & (a != -b)
+    return np.where(alike, 0.0, np.where(np.isfinite(found), found, np.inf))
+
+
+def difference(name: str, want: Array, apart: Array) -> Difference:
+    """The summary of an output whose elements have moved by `apart`."""
+    finite = np.isfinite(want) & np.isfinite(apart)
+    worst = float(apart.max(initial=0, where=finite))
+    return Difference(name, worst, worst and worst / (largest(want) or 1.0), int(finite.sum()))
 
 
 def drift(expected: Sequence[Any], actual: Sequence[Any]) -> float:
@@ -79,38 +88,10 @@ def drift(expected: Sequence[Any], actual: Sequence[Any]) -> float:
     >>> drift([np.array([1.0, 4.0])], [np.array([2.0, 4.0])])
     0.25
     """
-    differences = compare_outputs(expected, actual, rtol=0.0, atol=math.inf)
-    spoiled = (
-        d.fault and jnp.issubdtype(y.dtype, jnp.inexact)
-        for d, y in zip(differences, expected, strict=True)
-    )
-    return math.inf if any(spoiled) else max((d.relative for d in differences), default=0.0)
-
-
-def _difference(
-    name: str, want: Array, got: Array, rtol: float | None, atol: float | None, noise: float
-) -> Difference:
-    if want.dtype == jax.dtypes.float0:
-        return Difference(name, 0.0, 0.0, 0)
-    wide = np.complex128 if np.iscomplexobj(want) else np.float64
-    a, b = want.astype(wide), got.astype(wide)
-    finite = np.isfinite(a) & np.isfinite(b)
-    with np.errstate(invalid="ignore", over="ignore"):
-        gap = np.where(finite, np.abs(a - b), 0.0)
-    scale = largest(a)
-    if jnp.issubdtype(want.dtype, jnp.inexact):
-        rtol = default_rtol(want.dtype) if rtol is None else rtol
-        atol = rtol / 10 * scale if atol is None else atol
-        wrong = gap > atol + noise + rtol * np.where(finite, np.abs(a), 0.0)
-        wrong |= (np.isfinite(a) != np.isfinite(b)) | (np.isinf(a) & (a == -b))
-    else:
-        wrong = want != got
-    worst, fault = float(gap.max(initial=0)), ""
-    if wrong.any():
-        at = np.unravel_index(np.argmax(wrong), wrong.shape)
-        where = f" at {list(map(int, at))}" if at else ""
-        fault = (
-            f"{got[at]!s}{where} where {want[at]!s} was expected "
-            f"({wrong.sum()} of {wrong.size} elements differ)"
-        )
-    return Difference(name, worst, worst / (scale or 1.0), int(finite.sum()), fault)
+    worst = 0.0
+    for want, got in zip(map(on_host, expected), map(on_host, actual), strict=True):
+        apart = gaps(want, got)
+        if np.isinf(apart).any():
+            return math.inf
+        worst = max(worst, difference("", want, apart).relative)
+    return worst

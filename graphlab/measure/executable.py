@@ -13,6 +13,8 @@ from jax.extend.core import jaxpr_as_fun
 
 from graphlab.calling.flattening import FlatCall, flatten_call
 from graphlab.checking.differences import drift
+from graphlab.checking.judging import Coverage, Judge, Verification
+from graphlab.checking.observing import Observed
 from graphlab.graph import Graph, Pass
 from graphlab.levels import O3
 from graphlab.measure.hlo_text import Hlo
@@ -31,7 +33,8 @@ class Executable:
     compiled: jax.stages.Compiled
     args: tuple[Any, ...]
     donated: tuple[int, ...]
-    nodes: int
+    graph: Graph
+    xla_options: Mapping[str, Any]
     trace_seconds: float
     optimize_seconds: float
     compile_seconds: float
@@ -62,10 +65,17 @@ class Executable:
             self.optimize_seconds,
             self.compile_seconds,
             self.peak_bytes,
-            self.nodes,
+            self.graph.size,
             self.hlo.fingerprint,
             drift(expected, self(*self.args)),
         )
+
+    def verify(
+        self, plain: "Executable", rtol: float | None = None, atol: float | None = None
+    ) -> Verification:
+        """Hold this version to `plain` as `graphlab.verify` would, with neither compiled again."""
+        original, ours = (Observed(x.graph, dict(x.xla_options) or None, x) for x in (plain, self))
+        return Judge(original, rtol=rtol, atol=atol).hold(ours, self.args, Coverage())
 
     def _expendable(self, args: Sequence[Any]) -> Sequence[Any]:
         if not self.donated:
@@ -90,8 +100,8 @@ class Subject:
         call = flatten_call(_untraced(fn), args, kwargs, **options)
         self.trace_seconds = time.perf_counter() - start
         self.call = call
-        self._options = _flat_options(call)
-        placements = self._options.get("in_shardings") or [None] * len(call.args)
+        self.options = _flat_options(call)
+        placements = self.options.get("in_shardings") or [None] * len(call.args)
         self.args = tuple(map(_placed, call.args, placements))
 
     @functools.cached_property
@@ -103,7 +113,7 @@ class Subject:
 
     def plain(self) -> Executable:
         """What `jax.jit` compiles."""
-        return self._compile(PLAIN, jaxpr_as_fun(self.call.jaxpr), self.graph.size, None, {})
+        return self._compile(PLAIN, jaxpr_as_fun(self.call.jaxpr), self.graph, None, {})
 
     def optimized(self, name: str, pipeline: Pass) -> tuple[Run, Executable]:
         """What `optimize` compiles with that pipeline."""
@@ -116,21 +126,21 @@ class Subject:
         self, name: str, graph: Graph, seconds: float, xla_options: Mapping[str, Any]
     ) -> Executable:
         """Compile a graph that took `seconds` to make."""
-        return self._compile(name, graph, graph.size, seconds, xla_options)
+        return self._compile(name, graph, graph, seconds, xla_options)
 
     def _compile(
         self,
         name: str,
         fn: Callable[..., Any],
-        nodes: int,
+        graph: Graph,
         seconds: float | None,
         xla_options: Mapping[str, Any],
     ) -> Executable:
         def measured(*args: Any) -> Any:
             return fn(*args)
 
-        xla_options = {**xla_options, **(self._options.get("compiler_options") or {})}
-        options = {**self._options, "compiler_options": xla_options}
+        xla_options = {**xla_options, **(self.options.get("compiler_options") or {})}
+        options = {**self.options, "compiler_options": xla_options}
         start = time.perf_counter()
         traced = jax.jit(measured, donate_argnums=self.call.donated, **options).trace(*self.args)
         replayed = time.perf_counter()  # `optimize` replays its graph, but `jax.jit` need not.
@@ -141,7 +151,8 @@ class Subject:
             compiled,
             self.args,
             (*self.call.donated, *refs),
-            nodes,
+            graph,
+            xla_options,
             self.trace_seconds,
             0.0 if seconds is None else seconds + replayed - start,
             time.perf_counter() - replayed,

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from tqdm.auto import tqdm
 
-from graphlab.checking.verify import VerificationError, verify_compiled
+from graphlab.checking.judging import VerificationError, not_checked
 from graphlab.graph import Pass
 from graphlab.graph.display import Displayed
 from graphlab.levels import O0, O3
@@ -43,7 +43,8 @@ class Trial:
 class Tuning(Displayed):
     """A search's winner, its speed-up over `jax.jit` in a fresh measurement, and every trial.
 
-    `untried` counts the changes for which the budget did not last.
+    `untried` counts the changes for which the budget did not last. `unchecked` is what the
+    winner's verification left out.
     """
 
     pipeline: Pipeline
@@ -51,6 +52,7 @@ class Tuning(Displayed):
     trials: tuple[Trial, ...]
     untried: int
     seconds: float
+    unchecked: tuple[str, ...] = ()
 
     def table(self) -> Table:
         """One row a trial, and one for the winner."""
@@ -63,7 +65,8 @@ class Tuning(Displayed):
         return Table(["change", "outcome", "speed-up"], rows, labels=2)
 
     def __repr__(self) -> str:
-        return f"{self.table()}\n{self.seconds:.0f} s; {self.untried} changes left untried"
+        effort = f"{self.seconds:.0f} s; {self.untried} changes left untried"
+        return "\n".join([repr(self.table()), effort, *not_checked(self.unchecked)])
 
 
 def tune(fn: Callable[..., Any], *args: Any, **options: Any) -> Pipeline:
@@ -118,7 +121,8 @@ def search(
         state = _Search(Subject(fn, args, options), as_pipeline(pipeline), xla_options, report)
         untried = state.improve(start + budget)
         winner, speedup = state.settle(rtol, atol)
-    return Tuning(winner, speedup, tuple(state.trials), untried, time.perf_counter() - start)
+    seconds = time.perf_counter() - start
+    return Tuning(winner, speedup, tuple(state.trials), untried, seconds, state.unchecked)
 
 
 class _Version(NamedTuple):
@@ -147,6 +151,7 @@ class _Search:
         report(pipeline.name)
         self.given = self.best = _Version(pipeline, *subject.optimized(pipeline.name, pipeline))
         self.trials: list[Trial] = []
+        self.unchecked: tuple[str, ...] = ()
         self.seen: set[Hashable] = {self.identity(pipeline, self.given.run)}
 
     def improve(self, deadline: float) -> int:
@@ -219,9 +224,8 @@ class _Search:
 
     def is_right(self, version: _Version, rtol: float | None, atol: float | None) -> bool:
         self.report("verifying")
-        graph, args = self.subject.graph, self.subject.args
         try:
-            verify_compiled(graph, self.plain, version.executable, args, rtol=rtol, atol=atol)
+            self.unchecked = version.executable.verify(self.plain, rtol, atol).unchecked
         except VerificationError as error:
             log.warning("tune rejects a faster version, which fails verification: %s", error)
             self.trials.append(Trial("verification", "failed", reason=str(error)))

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,9 +41,39 @@ def test_special_values_follow():
     assert verify(lambda x: x - x, jnp.zeros_like, X, special=False).max_error == 0
 
 
-def test_a_loop_is_not_fed_values_that_keep_it_running():
-    halve = lambda x: lax.while_loop(lambda y: y > 1, lambda y: y / 2, x)  # noqa: E731
-    assert verify(halve, graphlab.O1, 40.0).trials == ("the given arguments",)
+def halve(x, by=2):
+    return lax.while_loop(lambda y: y > 1, lambda y: y / by, x)
+
+
+def solve(b):
+    return lax.custom_linear_solve(lambda x: x, b, lambda _, b: halve(b))
+
+
+@pytest.mark.parametrize(
+    ("fn", "x"),
+    [
+        (halve, 40.0),
+        (jax.vmap(halve), 9 * X[0]),
+        (solve, 40.0),
+        (lambda xs: lax.map(halve, xs), X[0]),
+    ],
+)
+def test_inputs_that_keep_a_loop_running_are_passed_over(fn, x):
+    report = verify(fn, graphlab.O3, x)
+    assert "inputs with nan in argument 0" in report.trials
+    assert "inputs with inf in argument 0" not in report.trials
+    assert "a `while` loop goes round more than" in repr(report)
+
+
+def test_a_loop_that_the_arguments_never_enter_is_still_checked():
+    with pytest.raises(VerificationError, match="random inputs"):
+        verify(halve, lambda x: halve(x, 3), 1.0)
+
+
+def test_a_loop_that_cannot_be_limited_gets_the_given_arguments_only():
+    report = verify(lax.composite(halve, "graphlab.halve"), graphlab.O1, 40.0)
+    assert report.trials == ("the given arguments",)
+    assert "other inputs" in report.unchecked[0]
 
 
 def test_gradients_are_compared_on_request_and_at_kinks():
@@ -119,3 +151,19 @@ def test_a_nan_that_xla_drops_from_the_original_leaves_the_result_open():
     graphlab.verify(peaks, lambda x: peaks(x) + 0 * x.sum(0), x, special=False)
     with pytest.raises(graphlab.VerificationError, match="differs"):
         graphlab.verify(lambda x: x.sum(0), lambda x: jnp.nansum(x, 0), x)
+
+
+def test_it_says_what_it_did_not_check():
+    assert verify(jnp.sin, graphlab.O1, X, gradients=True).unchecked == ()
+    report = repr(verify(jnp.sin, graphlab.O1, X, special=False, fresh=False))
+    for omission in ("Not checked", "special=False", "fresh=False", "gradients=False"):
+        assert omission in report
+    chain = lambda *ms: jnp.linalg.multi_dot(ms)  # noqa: E731
+    squares = [normal(128, 128, seed=i) / 11 for i in range(8)]
+    assert "special values in 2 of 8" in repr(verify(chain, graphlab.O0, *squares))
+
+
+def test_a_pipeline_is_checked_under_its_xla_options():
+    fast_math = {"xla_cpu_enable_fast_math": True, "xla_cpu_fast_math_honor_nans": False}
+    with pytest.raises(VerificationError, match="with nan"):
+        verify(jnp.isnan, dataclasses.replace(graphlab.O1, compiler_options=fast_math), X)
