@@ -148,7 +148,8 @@ class Pipeline(Displayed):
 
     def __repr__(self) -> str:
         less = f" without {', '.join(self.dropped)}" if self.dropped else ""
-        return f"<{self.name}{less}: {', '.join(map(name_of, self.passes)) or 'no passes'}>"
+        xla = "".join(f"; {name}={value!r}" for name, value in self.compiler_options.items())
+        return f"<{self.name}{less}: {', '.join(map(name_of, self.passes)) or 'no passes'}{xla}>"
 
 
 def _edited(item: Any, method: str, argument: Any) -> Any:
