@@ -6,9 +6,8 @@ from collections.abc import Mapping, Set
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
+from graphlab.checking.differences import on_host
 from graphlab.graph import Captured, Const, Graph, Value
 
 
@@ -47,11 +46,16 @@ def fingerprint(graph: Graph) -> str:
 
 
 def _contents(value: Captured) -> str:
-    if not isinstance(value, Const):
+    if isinstance(value.data, jax.core.Tracer):
         return "unread"
-    is_key = jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-    data = np.asarray(jax.random.key_data(value.data)) if is_key else value.numpy()
-    return hashlib.sha256(data.tobytes()).hexdigest()
+    return hash_of(value.numpy() if isinstance(value, Const) and value.is_numeric else value.data)
+
+
+def hash_of(array: Any) -> str:
+    """A hash of the elements of an array or a Ref."""
+    return hashlib.sha256(
+        on_host(array[...] if isinstance(array, jax.Ref) else array).tobytes()
+    ).hexdigest()
 
 
 def stable_text(thing: Any) -> str:

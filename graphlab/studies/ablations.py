@@ -74,6 +74,7 @@ def _verdict(old: Result | None, new: Result | None, edited: bool) -> str:
     verdict = "within noise" if new.speedup.overlaps(old.speedup) else verdict
     causes = {
         "another program": old.graph != new.graph,
+        "other arguments or options": old.call and new.call and old.call != new.call,
         "another pipeline": edited,
         "another optimised graph": old.optimized != new.optimized,
     }

@@ -1,10 +1,8 @@
 """Running experiments: programs x pipelines, saved as they go."""
 
-import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from tqdm.auto import tqdm
@@ -13,14 +11,15 @@ from graphlab import zoo
 from graphlab.graph import Pass
 from graphlab.levels import O3
 from graphlab.measure.comparing import Pipelines, by_name
-from graphlab.measure.executable import Executable, Subject
+from graphlab.measure.executable import Executable
 from graphlab.measure.fingerprints import fingerprint
 from graphlab.measure.timing import TURN_SECONDS, TURNS, interleave
 from graphlab.pipeline import Pipeline
-from graphlab.studies.files import load_experiment, save
+from graphlab.studies.files import load_experiment
 from graphlab.studies.machine import environment
 from graphlab.studies.recipes import assemble, describe
 from graphlab.studies.results import Experiment, Failure, Plan, Result
+from graphlab.studies.resuming import Ledger, Prepared
 from graphlab.studies.storage import File
 from graphlab.zoo import Program
 
@@ -43,8 +42,8 @@ def experiment(
     """Time each program through each pipeline, in turns with plain `jax.jit`.
 
     With a `path`, every result is saved at once, and the same call again measures only what the
-    file lacks. A pipeline that fails on a program is recorded, and the rest goes on. `options`
-    are `optimize`'s; a `Program` can also bring its own.
+    file lacks; several processes may share it. A pipeline that fails on a program is recorded,
+    and the rest goes on. `options` are `optimize`'s; a `Program` can also bring its own.
 
     >>> mine = graphlab.zoo.Program("mine", lambda x: x * 1, (jnp.ones(3),))
     >>> record = graphlab.experiment(mine, graphlab.O1, turn_seconds=0, progress=False)
@@ -53,30 +52,24 @@ def experiment(
     """
     sources, chosen = _named_programs(programs), by_name(pipelines)
     recipes = {name: describe(item) for name, item in chosen.items()}
-    record = Experiment(
-        Plan(tuple(sources), recipes, size, seed, turns, turn_seconds), environment()
-    )
-    if path is not None and Path(path).exists():
-        record = _resumed(record, path)
-    if path is not None:
-        save(record, path)  # A path that cannot be written should fail now.
-    total = len(sources) * len(chosen)
-    with tqdm(total=total, initial=len(record.results), disable=not progress, leave=False) as bar:
-        for name, source in sources.items():
-            missing = {key: item for key, item in chosen.items() if not record.result(name, key)}
-            if not missing and isinstance(source, str):
-                continue
+    plan = Plan(tuple(sources), recipes, size, seed, turns, turn_seconds)
+
+    @functools.lru_cache(1)
+    def prepared(name: str) -> Prepared:
+        source = sources[name]
+        program = zoo.load(name, size, seed=seed) if isinstance(source, str) else source
+        return Prepared(program, options)
+
+    ledger = Ledger(Experiment(plan, environment()), path, chosen, prepared)
+    total, done = len(sources) * len(chosen), len(ledger.record.results)
+    with tqdm(total=total, initial=done, disable=not progress, leave=False) as bar:
+        for name in sources:
+            missing = {k: item for k, item in chosen.items() if not ledger.record.result(name, k)}
             bar.set_description(name)
-            program = zoo.load(name, size, seed=seed) if isinstance(source, str) else source
-            for outcome in _measure(program, missing, record, options):
-                if isinstance(outcome, Result):
-                    record = dataclasses.replace(record, results=(*record.results, outcome))
-                else:
-                    record = dataclasses.replace(record, failures=(*record.failures, outcome))
-                if path is not None:
-                    save(record, path)
+            for outcome in _measure(prepared(name), missing, plan) if missing else ():
+                ledger.add(outcome)
                 bar.update()
-    return record
+    return ledger.record
 
 
 def rerun(
@@ -84,12 +77,13 @@ def rerun(
     *,
     programs: Iterable[Program] = (),
     passes: Iterable[Pass] = (),
+    allow_xla_options: Collection[str] = (),
     **options: Any,
 ) -> Experiment:
     """Carry out the plan of a record or a definition afresh; `changes` compares two records.
 
-    No file holds code, so give your own `programs` and `passes` again. `options` are those of
-    `experiment`, such as `path`.
+    No file holds code, so give your own `programs` and `passes` again. `allow_xla_options` is
+    as for `load`. `options` are those of `experiment`, such as `path`.
 
     >>> first = graphlab.experiment("gru", graphlab.O0, turn_seconds=0, progress=False)
     >>> rerun(first, progress=False).results[0].graph == first.results[0].graph
@@ -99,10 +93,16 @@ def rerun(
     own, passes = {program.name: program for program in programs}, list(passes)
     if absent := [name for name in plan.programs if name not in {*own, *zoo.names()}]:
         raise ValueError(f"The zoo has no {absent[0]!r}. If it is your own, give it in programs=.")
+    pipelines = {}
+    for name, recipe in plan.pipelines.items():
+        try:
+            pipelines[name] = assemble(recipe, passes, allow_xla_options)
+        except ValueError as error:
+            raise ValueError(f"The pipeline {name!r} cannot be replayed. {error}") from error
     settings = {key: getattr(plan, key) for key in ("size", "seed", "turns", "turn_seconds")}
     return experiment(
         [own.get(name, name) for name in plan.programs],
-        {name: assemble(recipe, passes) for name, recipe in plan.pipelines.items()},
+        pipelines,
         **{**settings, **options},
     )
 
@@ -125,32 +125,10 @@ def _named_programs(programs: Programs) -> dict[str, str | Program]:
     return named
 
 
-def _resumed(fresh: Experiment, path: File) -> Experiment:
-    """The results so far. Failures are tried again."""
-    saved = load_experiment(path)
-    asked, recorded = ({**vars(record.plan), **record.environment} for record in (fresh, saved))
-    for key in (key for key in asked if asked[key] != recorded.get(key)):
-        how = "differ" if key == "pipelines" else f"was {recorded.get(key)} and is now {asked[key]}"
-        raise ValueError(
-            f"{path} holds another experiment: `{key}` {how}. "
-            "Choose another path, or delete the file."
-        )
-    return dataclasses.replace(saved, failures=())
-
-
 def _measure(
-    program: Program,
-    pipelines: Mapping[str, Pipeline],
-    record: Experiment,
-    options: Mapping[str, Any],
+    prepared: Prepared, pipelines: Mapping[str, Pipeline], plan: Plan
 ) -> Iterator[Result | Failure]:
-    subject = Subject(program.fn, program.args, {**options, **program.options})
-    graph, plan = fingerprint(subject.graph), record.plan
-    if any(r.program == program.name and r.graph != graph for r in record.results):
-        raise ValueError(
-            f"The program {program.name!r} has changed since its results were saved. "
-            "Choose another path, or delete the file."
-        )
+    program, subject = prepared.program, prepared.subject
     plain = functools.cache(subject.plain)
     # Pipelines that compile alike share one measurement: a second would only show noise as effect.
     timed: dict[tuple[str, str], list[tuple[float, ...]]] = {}
@@ -167,8 +145,8 @@ def _measure(
         )
         if math.isinf(timing.drift):
             raise ValueError("its results have NaN or infinities in other places than jax.jit's")
-        graphs = graph, fingerprint(run.graph)
-        return Result(program.name, program.family, name, *graphs, dict(run.hits), theirs, timing)
+        names = program.name, program.family, name, prepared.graph, fingerprint(run.graph)
+        return Result(*names, dict(run.hits), theirs, timing, prepared.call)
 
     for name in pipelines:
         baseline = plain()

@@ -1,6 +1,7 @@
 """Saving and loading experiments and pipelines."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 from graphlab.graph import Pass
@@ -9,7 +10,9 @@ from graphlab.studies import storage
 from graphlab.studies.recipes import Recipe, assemble, describe
 from graphlab.studies.results import Experiment
 
-_EXPERIMENT, _PIPELINE = "graphlab.experiment", "graphlab.pipeline"
+# Version 2 added `Result.call`.
+_EXPERIMENT = storage.Format("graphlab.experiment", Experiment, version=2)
+_PIPELINE = storage.Format("graphlab.pipeline", Recipe, version=1)
 
 
 def save(record: Experiment | Pipeline, path: storage.File) -> None:
@@ -20,36 +23,53 @@ def save(record: Experiment | Pipeline, path: storage.File) -> None:
     >>> graphlab.load(path)
     <O1 without cse: inline, simplify, fold_constants, dce>
     """
-    if isinstance(record, Experiment):
-        storage.save(path, _EXPERIMENT, record)
-    elif isinstance(record, Pipeline):
-        storage.save(path, _PIPELINE, describe(record))
-    else:
+    if not isinstance(record, Experiment | Pipeline):
         raise TypeError(
             f"save takes an Experiment or a Pipeline, then a path, not a {type(record).__name__}."
         )
+    with storage.locked(path):
+        if isinstance(record, Experiment):
+            storage.save(path, _EXPERIMENT, record)
+        else:
+            storage.save(path, _PIPELINE, describe(record))
 
 
-def load(path: storage.File, *, passes: Iterable[Pass] = ()) -> Any:
+def load(
+    path: storage.File, *, passes: Iterable[Pass] = (), allow_xla_options: Collection[str] = ()
+) -> Any:
     """The `Experiment` or `Pipeline` in a file. Nothing is measured, and no code is read.
 
-    A pipeline with passes of your own needs them again, as `passes`. A damaged or newer file is
-    a `ValueError` that names the cause.
+    A pipeline with passes of your own needs them again, as `passes`. XLA options that could
+    change results or touch files are refused, unless `allow_xla_options` names them. A damaged or
+    newer file is a `ValueError` that names the cause.
 
     >>> path = getfixture("tmp_path") / "pipeline.json"
     >>> graphlab.save(graphlab.stages([passes.cse, passes.dce], name="tidy"), path)
     >>> graphlab.load(path)
     <tidy: cse, dce>
     """
-    record: object = storage.load(path, {_EXPERIMENT: Experiment, _PIPELINE: Recipe})
+    record: object = storage.load(path, _EXPERIMENT, _PIPELINE)
     if not isinstance(record, Recipe):
         return record
     try:
-        return assemble(record, passes)
+        return assemble(record, passes, allow_xla_options)
     except ValueError as error:
         raise ValueError(f"{path} cannot be replayed. {error}") from error
 
 
 def load_experiment(path: storage.File) -> Experiment:
     """Like `load`, for a file that must be an experiment."""
-    return storage.load(path, {_EXPERIMENT: Experiment})
+    record: Experiment = storage.load(path, _EXPERIMENT)
+    return record
+
+
+def update_experiment(
+    path: storage.File, update: Callable[[Experiment | None], Experiment]
+) -> Experiment:
+    """Replace the record in a file, if any, by `update(record)`. No writer can come in between."""
+    with storage.locked(path):
+        saved = load_experiment(path) if Path(path).exists() else None
+        record = update(saved)
+        if record != saved:
+            storage.save(path, _EXPERIMENT, record)
+    return record

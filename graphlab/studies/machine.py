@@ -27,7 +27,7 @@ def environment() -> dict[str, str]:
         "system": f"{platform.system()} {platform.machine()}",
         "device": _processor() if device.platform == "cpu" else device.device_kind,
         "platform": device.platform,
-        "cores": str(os.cpu_count()),
+        "cores": str(_cores()),
         "x64": str(settings["jax_enable_x64"]),
         "matmul_precision": str(settings["jax_default_matmul_precision"]),
         "xla_flags": os.environ.get("XLA_FLAGS", ""),
@@ -43,6 +43,11 @@ def _source_hash() -> str:
     """Tells apart checkouts of one version, so that their results are never mixed."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+
+def _cores() -> int | None:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 def _processor() -> str:

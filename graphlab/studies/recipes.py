@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import inspect
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from graphlab.levels import LEVELS, O2, O3
 from graphlab.measure.fingerprints import stable_text
 from graphlab.pipeline import Pipeline, as_pipeline, name_of, pipeline, stages
 from graphlab.rewriting.traced import TracedPattern
+from graphlab.studies.xla_options import require_harmless
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ def describe(item: Pass, outer: Sequence[str] = ()) -> Recipe:
         if _outline(_edited(original, recipe)) == _outline(item):
             return recipe
     if not isinstance(item, Pipeline):
-        return Recipe(name, "own", dropped if whole.rules else (), choices, source=_hash(item))
+        return Recipe(
+            name, "own", dropped if whole.rules else (), choices, source=source_hash(item)
+        )
     return Recipe(
         name,
         "pipeline" if item.repeats else "stages",
@@ -60,16 +63,26 @@ def describe(item: Pass, outer: Sequence[str] = ()) -> Recipe:
     )
 
 
-def assemble(recipe: Recipe, passes: Iterable[Pass] = ()) -> Pipeline:
+def assemble(
+    recipe: Recipe, passes: Iterable[Pass] = (), allow_xla_options: Collection[str] = ()
+) -> Pipeline:
     """The pipeline of a recipe. `passes` are the user's own, unchanged since it was written."""
+    for part in _parts(recipe):
+        require_harmless(part.compiler_options, allow_xla_options)
     return as_pipeline(_build(recipe, [own for item in passes for own in as_pipeline(item).walk()]))
+
+
+def _parts(recipe: Recipe) -> Iterator[Recipe]:
+    yield recipe
+    for inner in recipe.passes:
+        yield from _parts(inner)
 
 
 def _build(recipe: Recipe, own: Sequence[Pass]) -> Pass:
     name, item = recipe.name, _catalogue().get(recipe.name)
     if recipe.kind == "own":
         namesakes = [_edited(given, recipe) for given in own if name_of(given) == name]
-        if same := [given for given in namesakes if _hash(given) == recipe.source]:
+        if same := [given for given in namesakes if source_hash(given) == recipe.source]:
             return same[0]
         if namesakes:
             raise ValueError(f"Your pass `{name}` has changed since this pipeline was saved.")
@@ -113,7 +126,8 @@ def _outline(item: Any) -> Hashable:
     return id(item)
 
 
-def _hash(item: Pass) -> str:
+def source_hash(item: Any) -> str:
+    """A name for a pass or a function, from its source and the plain values bound to it."""
     return hashlib.sha256("\n".join(_sources(item)).encode()).hexdigest()[:16]
 
 

@@ -38,6 +38,7 @@ class Result:
     Attributes:
         graph: The fingerprint of the program's graph, the same in any process.
         optimized: That of the graph that the pipeline made.
+        call: That of the arguments and options. It is empty in a file of version 1.
     """
 
     program: str
@@ -48,6 +49,7 @@ class Result:
     hits: dict[str, int]
     baseline: Timing
     timing: Timing
+    call: str = ""
 
     def __post_init__(self) -> None:
         theirs, ours = self.baseline.samples, self.timing.samples

@@ -1,28 +1,57 @@
 """Versioned JSON files: written atomically, and checked field by field when they are read."""
 
+import contextlib
 import dataclasses
 import json
 import math
 import os
 import reprlib
+import sys
 import tempfile
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-Record = TypeVar("Record")
 File = str | os.PathLike[str]
 
-VERSION = 1
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    """A kind of file. The record of its latest `version` can hold every earlier one."""
+
+    name: str
+    record: type
+    version: int
 
 
-def save(path: File, kind: str, record: Any) -> None:
-    """Write a dataclass. A crash leaves the old file or the new one, never a part of either."""
-    content = {"format": kind, "version": VERSION, **_encode(record)}
-    text = json.dumps(content, indent=1, allow_nan=False) + "\n"
+@contextlib.contextmanager
+def locked(path: File) -> Iterator[None]:
+    """Keep other writers out, of any thread or process. The lock ends with its holder."""
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
+    if sys.platform == "win32":  # It has no `flock`.
+        yield
+        return
+    import fcntl
+
+    lock = target.with_name(f".{target.name}.lock")
+    while True:
+        with lock.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.fstat(file.fileno()).st_nlink:  # Else the last holder has removed this one.
+                try:
+                    yield
+                    return
+                finally:
+                    lock.unlink()
+
+
+def save(path: File, kind: Format, record: Any) -> None:
+    """Write a dataclass, under the lock. A crash leaves the old file or the new one, whole."""
+    content = {"format": kind.name, "version": kind.version, **_encode(record)}
+    text = json.dumps(content, indent=1, allow_nan=False) + "\n"
+    target = Path(path).resolve()
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = Path(folder, target.name)
         with draft.open("w", encoding="utf-8") as file:
@@ -32,26 +61,27 @@ def save(path: File, kind: str, record: Any) -> None:
         draft.replace(target)
 
 
-def load(path: File, kinds: Mapping[str, type[Record]]) -> Record:
+def load(path: File, *formats: Format) -> Any:
     """Read what `save` wrote. Whatever is wrong with the file is a `ValueError` that names it."""
     try:
         content = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: it is not valid JSON ({error}).") from error
+    kinds = {each.name: each for each in formats}
     kind = content.pop("format", None) if isinstance(content, dict) else None
     if not isinstance(kind, str) or kind not in kinds:
         raise ValueError(f"{path} is not a {' or '.join(kinds)} file: its 'format' is {kind!r}.")
-    version = content.pop("version", None)
-    if isinstance(version, int) and version > VERSION:
+    version, latest = content.pop("version", None), kinds[kind].version
+    if isinstance(version, int) and version > latest:
         raise ValueError(
             f"{path} comes from a newer graphlab: it has format version {version}, and this one "
-            f"reads version {VERSION}. Upgrade graphlab."
+            f"reads up to version {latest}. Upgrade graphlab."
         )
-    if version != VERSION:
-        raise ValueError(f"{path} is damaged: its 'version' is {version!r}, not {VERSION}.")
+    if version not in range(1, latest + 1):
+        raise ValueError(f"{path} is damaged: its 'version' is {version!r}, not {latest}.")
     try:
-        return typing.cast(Record, _decode(content, kinds[kind], "$"))
-    except ValueError as error:
+        return _decode(content, kinds[kind].record, "$")
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
 
 

@@ -66,8 +66,8 @@ def test_a_crash_while_saving_leaves_the_old_file_and_no_litter(path, monkeypatc
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 2', "newer graphlab.*version 2"),
-        ('"version": 1,', "", "'version' is None"),
+        ('"version": 2', '"version": 3', "newer graphlab.*version 3"),
+        ('"version": 2,', "", "'version' is None"),
         (
             "graphlab.experiment",
             "notebook",
