@@ -42,6 +42,12 @@ class Outcome:
     error: Exception | None = None
 
 
+@jax.jit
+def _renew_token() -> None:
+    """JAX keeps the last program's error, and would raise it again at `effects_barrier`."""
+    jax.debug.callback(lambda: None)
+
+
 def is_ref(value: Any) -> bool:
     return isinstance(value.aval, jax.ref.AbstractRef)
 
@@ -133,8 +139,12 @@ class Observed:
                 jax.effects_barrier()
             held = [ref[...] for ref in (*args, *refs) if isinstance(ref, jax.Ref)]
             outcome.values = [*map(on_host, results), *(np.array(on_host(x)) for x in held)]
-        except jax.errors.JaxRuntimeError as error:
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            # A callback that a primitive makes for itself cannot be guarded.
+            if isinstance(error, ValueError) and "calling callback" not in str(error):
+                raise
             outcome.error = error
+            _renew_token()
         finally:
             for ref, contents in zip(refs, saved, strict=True):
                 ref[...] = contents

@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import lineax
 import numpy as np
 import pytest
 from jax import lax
@@ -100,6 +101,14 @@ def test_inputs_that_both_programs_refuse_are_passed_over():
     jax.effects_barrier()
     with pytest.raises(Exception, match="no NaN, please"):
         verify(refusing, graphlab.O3, X * jnp.nan)
+
+
+def test_a_refusal_from_inside_a_primitive_is_passed_over_too():
+    def solve(a, b):
+        return lineax.linear_solve(lineax.MatrixLinearOperator(a), b).value
+
+    assert "both programs raise an error" in repr(verify(solve, graphlab.O0, jnp.eye(8), X))
+    jax.effects_barrier()
 
 
 def test_a_check_that_comes_or_goes_is_caught():

@@ -237,7 +237,7 @@ def test_modules_are_tuned_and_the_winner_updates_them(counted, monkeypatch):
 
     monkeypatch.setattr(Executable, "seconds", the_plain_program_is_slower)
     # XLA must compile another program, or tune has nothing to compare.
-    detour = graphlab.rule(lambda x: x * 1, name="detour")(lambda x: jnp.arcsinh(jnp.sinh(x)))
+    detour = graphlab.rule(lambda x: x * 1, name="detour")(lambda x: jnp.cbrt(x) ** 3)
     given = graphlab.pipeline([graphlab.rewrite([detour])])
     options = {"pipeline": given, "budget": 0, "donate_argnums": 0, "progress": False}
     tuned = graphlab.tune(count_and_predict, *counted, **options)
