@@ -1,12 +1,14 @@
 """graphlab: see, rewrite, check and measure JAX programs.
 
-`graphlab.optimize(f)` goes wherever `jax.jit(f)` does.
+`graphlab.optimize(f)` goes wherever `jax.jit(f)` does, and `graphlab.enable()` reaches the rest.
 """
 
 import importlib
 from typing import Any
 
 from graphlab import passes
+from graphlab.calling.enabling import disable, enable
+from graphlab.calling.optimizer import NotOptimizedWarning
 from graphlab.graph import Graph, Node
 from graphlab.levels import O0, O1, O2, O3
 from graphlab.optimize import optimize, run_of
@@ -35,10 +37,13 @@ __all__ = [
     "Decline",
     "Graph",
     "Node",
+    "NotOptimizedWarning",
     "PassError",
     "Pipeline",
     "Run",
     "Step",
+    "disable",
+    "enable",
     "fusion",
     "optimize",
     "passes",

@@ -1,14 +1,17 @@
-"""`optimize`: `jax.jit` with a pipeline between tracing and compiling."""
+"""`optimize`: `jax.jit` with a pipeline between JAX's transformations and its lowering."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
+
 from graphlab.calling.freezing import Frozen
-from graphlab.calling.jitting import optimized_jit
-from graphlab.calling.selection import Choice, select
-from graphlab.calling.staging import Optimizer, Settings, origin_of
+from graphlab.calling.jitting import Origin, optimized_jit, origin_of
+from graphlab.calling.optimizer import Optimizer
+from graphlab.calling.selection import Choice
 from graphlab.graph import Pass, compat
+from graphlab.graph.target import as_target
 from graphlab.levels import O3
 from graphlab.pipeline import Pipeline, as_pipeline
 from graphlab.run import Run
@@ -22,10 +25,10 @@ def optimize(
     freeze: Choice | None = None,
     **jit_options: Any,
 ) -> Any:
-    """`jax.jit(fn, **jit_options)`, optimised by `pipeline` each time that it is traced.
+    """`jax.jit(fn, **jit_options)`, optimised by `pipeline` each time that it is lowered.
 
     Use it as a function or a decorator. `device`, a device or a platform's name, says what to
-    optimise for; by default that is JAX's default device. It does not move the arguments.
+    optimise for; by default that is where the call runs. It does not move the arguments.
 
     >>> @graphlab.optimize(static_argnames="times")
     ... def repeat(x, times):
@@ -44,21 +47,24 @@ def optimize(
     >>> predict(w, 1.0)
     Array([3., 2.], dtype=float32)
     """
+    if fn is not None and jax.jit is optimize and compat.is_plain_jit_wanted():
+        return compat.jit(fn, **jit_options)  # graphlab's own use of `jax.jit`.
     return wrap(optimize, optimized_jit, fn, pipeline, device, freeze, jit_options)
 
 
 def wrap(
     public: Callable[..., Any],
-    jit: Callable[[Callable[..., Any], Settings], Any],
+    jit: Callable[[Origin], Any],
     fn: Any,
     pipeline: Pipeline | Pass,
     device: Any,
     freeze: Choice | None,
     jit_options: dict[str, Any],
+    filtered: bool = False,
 ) -> Any:
     """What `optimize` and its kin share: checks, options and freezing. `jit` does the rest."""
-    options = {"pipeline": pipeline, "device": device, "freeze": freeze, **jit_options}
     if fn is None:
+        options = {"pipeline": pipeline, "device": device, "freeze": freeze, **jit_options}
         return functools.partial(public, **options)
     name = public.__name__
     if compat.is_jaxpr(fn):
@@ -68,14 +74,10 @@ def wrap(
             f"{name} takes a function, not a {type(fn).__name__}. "
             f"Write {name}(fn) or {name}(fn, pipeline=...)."
         )
-    optimizer = Optimizer.of(as_pipeline(pipeline), device, jit_options)
-    if tuned := optimizer.pipeline.compiler_options:
-        xla_options = {**tuned, **(jit_options.get("compiler_options") or {})}
-        jit_options = {**jit_options, "compiler_options": xla_options}
-    settings = Settings(optimizer, jit_options, options)
-    if freeze is None:
-        return jit(fn, settings)
-    return Frozen(fn, select(fn, freeze, "freeze"), lambda bound: jit(bound, settings), options)
+    jit_options.pop("inline", None)  # Inlining would lose the mark, and changes no result.
+    optimizer = Optimizer(as_pipeline(pipeline), None if device is None else as_target(device))
+    origin = Origin(fn, optimizer, jit_options, freeze, filtered)
+    return jit(origin) if freeze is None else Frozen(origin, jit)
 
 
 def run_of(fast: Any, /, *args: Any, **kwargs: Any) -> Run:
@@ -88,7 +90,7 @@ def run_of(fast: Any, /, *args: Any, **kwargs: Any) -> Run:
     if hasattr(fast, "__func__"):
         return run_of(fast.__func__, fast.__self__, *args, **kwargs)
     if origin := origin_of(fast):
-        return origin.run_of(*args, **kwargs)
+        return origin.run_of(lambda: fast.lower(*args, **kwargs))
     if hasattr(fast, "func"):  # A partial, which is how NNX and Equinox bind a method.
         return run_of(fast.func, *fast.args, *args, **{**fast.keywords, **kwargs})
     raise TypeError("run_of takes a function made by graphlab.optimize, then its arguments.")

@@ -10,9 +10,11 @@ import time
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, overload
 
+import jax
+import numpy as np
 from jax.extend.core import check_jaxpr
 
-from graphlab.graph import Graph, Hit, Node, Pass, Target, compat
+from graphlab.graph import Graph, Hit, Node, Pass, Target, Value, compat
 from graphlab.graph.checking import check_interface, check_structure
 from graphlab.graph.display import Displayed
 from graphlab.graph.export import FINISHED
@@ -21,6 +23,7 @@ from graphlab.graph.target import as_target, current_target, is_sharded, targeti
 from graphlab.run import Run, Step
 
 log = logging.getLogger("graphlab")
+_X64 = frozenset(map(np.dtype, ("float64", "int64", "uint64", "complex128")))
 
 
 class PassError(Exception):
@@ -40,6 +43,28 @@ def _collector_paused() -> Iterator[None]:
         gc.enable()
 
 
+@contextlib.contextmanager
+def _own_settings(graph: Graph) -> Iterator[None]:
+    """Passes trace and run JAX code, which the caller's settings must not check or optimise.
+
+    A program may have turned 64-bit types on for a few lines, and replacements need them too.
+    """
+    x64 = jax.enable_x64.value or any(map(_needs_x64, _values(graph)))
+    with compat.neutral_settings(), compat.plain_jit(), jax.enable_x64(x64):
+        yield
+
+
+def _values(graph: Graph) -> Iterator[Value]:
+    yield from graph.inputs
+    for node in graph.walk():
+        yield from node.inputs
+        yield from node.outputs
+
+
+def _needs_x64(value: Value) -> bool:
+    return value.is_array and value.dtype in _X64
+
+
 def name_of(item: Any) -> str:
     while isinstance(item, functools.partial):
         item = item.func
@@ -51,7 +76,7 @@ class Pipeline(Displayed):
     """Passes in order; itself a pass. Made by `pipeline` or `stages`.
 
     `dropped` and `choices` record what `without` and `choosing` changed. `compiler_options` are
-    XLA's, and `optimize` hands them to `jax.jit`.
+    XLA's, and apply where the optimised function is the outermost `jit`.
     """
 
     passes: tuple[Pass, ...]
@@ -84,7 +109,7 @@ class Pipeline(Displayed):
         if _mark(self, target) in FINISHED.get(program, ()):
             original = original.finished_by([_mark(self, target)])
         runner = _Runner()
-        with targeting(target):
+        with targeting(target), _own_settings(original):
             graph = runner.run(self, original)
         firing = tuple(dict.fromkeys(runner.still_firing))
         run = Run(self.name, original, graph, tuple(runner.steps), firing, target.platform)

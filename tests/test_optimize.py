@@ -161,18 +161,28 @@ def nested(wrap, depth):
     return fn
 
 
-def test_the_stated_depth_is_taken_and_one_more_is_refused():
+def test_a_program_past_the_stated_depth_runs_as_under_jit():
     deepest = nested(lambda inner: jax.jit(lambda x: inner(x)), 100)
-    assert_close(jnp.sin(X), optimize(lambda x: deepest(x))(X))
-    with pytest.raises(ValueError, match=r"more than 100 deep.*optimise a part"):
-        optimize(lambda x: jax.jit(lambda y: deepest(y))(x))(X)
+    assert run_of(optimize(lambda x: deepest(x)), X).graph.size == 1
+    with pytest.warns(graphlab.NotOptimizedWarning, match=r"more than 100 deep.*optimise a part"):
+        assert_close(jnp.sin(X), optimize(lambda x: jax.jit(lambda y: deepest(y))(x))(X))
 
 
-def test_a_program_past_the_stated_size_is_refused_before_any_pass():
+def test_a_jaxpr_past_the_stated_size_is_refused_before_any_pass():
     fn, reached = nested(lambda inner: jax.jit(lambda x: inner(inner(x))), 30), []
     with pytest.raises(ValueError, match=r"up to 2,000,000.*lax\.scan"):
-        optimize(fn, pipeline=reached.append)(X)
+        graphlab.pipeline([reached.append])(jax.make_jaxpr(fn)(X))
     assert reached == []
+
+
+def test_a_level_that_fails_warns_and_a_users_own_pass_raises():
+    def dce(graph):
+        raise ZeroDivisionError
+
+    with pytest.warns(graphlab.NotOptimizedWarning, match="model is not optimised. Pass `dce`"):
+        assert_close(model(X), optimize(model, pipeline=graphlab.pipeline([dce], name="O1"))(X))
+    with pytest.raises(graphlab.PassError, match="Pass `dce`"):
+        optimize(model, pipeline=dce)(X)
 
 
 def test_an_interrupted_call_leaves_everything_usable():

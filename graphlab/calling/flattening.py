@@ -7,12 +7,11 @@ from typing import Any
 
 import jax
 
-from graphlab.calling.freezing import bind_frozen
-from graphlab.calling.modules import equinox_modules, nnx_objects, state_of
+from graphlab.calling.modules import equinox_modules, is_nnx_object, nnx_objects, state_of
 from graphlab.calling.selection import Arguments, Choice, Key, apply, by_key, select, static_keys
-from graphlab.calling.staging import names_several_devices
+from graphlab.calling.snapshots import freeze_call
 from graphlab.graph import Target, compat
-from graphlab.graph.target import as_target
+from graphlab.graph.target import as_target, spans_devices
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +52,28 @@ def flatten_call(
     name = getattr(fn, "__name__", type(fn).__name__)
     given = by_key(args, kwargs or {})
     static = static_keys(fn, jit_options, len(args))
-    dynamic = [key for key in given if key not in static]
     filtered = bool(equinox_modules([fn, *given.values()]))
-    frozen = () if freeze is None else select(fn, freeze, "freeze")
-    fn, given = bind_frozen(_on_a_copy(fn), given, frozen)
+    frozen = set() if freeze is None else select(fn, freeze, "freeze") - static
+    snapshot, jit_options = freeze_call(given, frozen, static, jit_options)
+    target = dataclasses.replace(as_target(device), sharded=_names_several_devices(jit_options))
+
+    def flatten(bound: Callable[..., Any]) -> FlatCall:
+        dynamic = [key for key in given if key not in static]
+        rest = snapshot.rest(given)
+        return _flatten(name, bound, rest, dynamic, filtered, target, dict(jit_options))
+
+    return snapshot.build_into(_on_a_copy(fn), flatten, filtered=filtered)
+
+
+def _flatten(
+    name: str,
+    fn: Callable[..., Any],
+    given: Arguments,
+    dynamic: Sequence[Key],
+    filtered: bool,
+    target: Target,
+    jit_options: dict[str, Any],
+) -> FlatCall:
     if filtered:
         fn, given = _filtered(fn, given, dynamic)
     if stateful := [key for key in dynamic if nnx_objects(given[key])]:
@@ -64,7 +81,7 @@ def flatten_call(
         if "out_shardings" in jit_options:
             jit_options["out_shardings"] = jit_options["out_shardings"], None
 
-    traced = apply(jax.jit(fn, **jit_options).trace, given)
+    traced = apply(compat.jit(fn, **jit_options).trace, given)
     results, updates = traced.out_info if stateful else (traced.out_info, {})
     paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(results)]
     in_order = sorted(dynamic, key=lambda key: (isinstance(key, str), key))  # As JAX flattens.
@@ -76,16 +93,23 @@ def flatten_call(
         tuple(key for key, _ in leaves),
         (*(f"result{path}" for path in paths), *sorted(updates)),
         tuple(i for i, info in enumerate(jax.tree.leaves(traced.args_info)) if info.donated),
-        dataclasses.replace(as_target(device), sharded=names_several_devices(jit_options)),
+        target,
         traced,
         jit_options,
     )
 
 
+def _names_several_devices(jit_options: Mapping[str, Any]) -> bool:
+    leaves = jax.tree.leaves([jit_options.get(f"{side}_shardings") for side in ("in", "out")])
+    # NNX's StateSharding is a leaf that holds shardings, and a Format holds one.
+    held = (getattr(leaf, "shardings", [getattr(leaf, "sharding", leaf)]) for leaf in leaves)
+    return any(spans_devices(sharding) for shardings in held for sharding in shardings)
+
+
 def _on_a_copy(fn: Callable[..., Any]) -> Callable[..., Any]:
     """`fn`, but if it is an NNX module or a method of one, on a copy that it may update."""
     owner = getattr(fn, "__self__", fn)
-    if not any(found is owner for found in nnx_objects(owner)):
+    if not is_nnx_object(owner):
         return fn
     from flax import nnx
 

@@ -1,78 +1,133 @@
-"""The `jax.jit` object that `optimize` returns, and the runs that it remembers."""
+"""The `jax.jit` object that `optimize` returns, and what it was made from."""
 
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Hashable
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 
 from graphlab.calling.modules import apply_without_updates
-from graphlab.calling.selection import by_key
-from graphlab.calling.staging import Call, Origin, Settings
+from graphlab.calling.optimizer import Optimizer
+from graphlab.calling.selection import Choice, by_key
 from graphlab.graph import compat
 from graphlab.run import Run
 
-_RUNS_KEPT = 16
+_OPTIMIZERS_KEPT = 16  # For each function. What JAX compiled with the others is freed.
 _FIX = "Use graphlab.nnx_jit in place of graphlab.optimize, or return the module."
 
 
-def optimized_jit(fn: Callable[..., Any], settings: Settings) -> Any:
-    return jax.jit(_Optimized(fn, settings), **settings.jit_options)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Origin:
+    """The function and the options that an optimised function was made from.
+
+    `filtered` says that its `jit` traces arrays alone, as Equinox's does.
+    """
+
+    fn: Callable[..., Any]
+    optimizer: Optimizer
+    jit_options: Mapping[str, Any]
+    freeze: Choice | None = None
+    filtered: bool = False
+
+    def run_of(self, lower: Callable[[], object]) -> Run:
+        """The run that `lower()` would use. It must lower a function with this origin."""
+        with jax.disable_jit(False):
+            return self.optimizer.run(*compat.intercept(self.optimizer.mark(self.fn), lower))
 
 
-class _Optimized:
-    """The function that `jax.jit` traces. It keeps its latest runs for `run_of`."""
+def origin_of(fast: Any) -> Origin | None:
+    """`functools.wraps` copies attributes, so a wrapper of `fast` has its origin too."""
+    wrapped = getattr(fast, "__wrapped__", None)
+    origin = getattr(fast, "graphlab_origin", None)
+    if origin is None:  # Equinox's wrapper takes no attributes.
+        return getattr(wrapped, "graphlab_origin_of_wrapper", None)
+    return origin if origin.fn is wrapped else None
 
-    def __init__(self, fn: Callable[..., Any], settings: Settings) -> None:
-        @functools.wraps(fn, updated=())
-        def checked(*args: Any, **kwargs: Any) -> Any:
-            given = by_key(args, kwargs)
-            return apply_without_updates(fn, given, given, _FIX)
 
-        functools.update_wrapper(self, fn, updated=())
-        runs = _Runs(checked, settings)
-        self._fn, self._optimizer = checked, runs.optimizer
-        self.graphlab_origin = Origin(fn, settings.options, runs.find)
+def present(fast: Any, origin: Origin) -> Any:
+    """Make `fast` look like a `jit` of the user's own function.
+
+    The mark must not stay in its name, or whatever wrapped `fast` would inherit it.
+    """
+    fast.__name__, fast.__wrapped__ = str(compat.function_name(origin.fn)), origin.fn
+    fast.graphlab_origin = origin
+    return fast
+
+
+def optimized_jit(origin: Origin) -> Any:
+    marked, fn = _marked(origin.fn, origin.optimizer)
+    fast = compat.jit(marked, **origin.jit_options)
+    for name in _Marked.PRIVATE:
+        vars(fast).pop(name, None)
+    for name, value in getattr(origin.fn, "__dict__", {}).items():
+        vars(fast).setdefault(name, value)
+    fast.graphlab_function = fn  # It equals `origin.fn`, but may be another object.
+    return present(fast, origin)
+
+
+class _Marked:
+    """The function that JAX traces: the user's, under a name that carries the optimizer.
+
+    JAX keeps what it has compiled for as long as this lives, and this is kept for as long as the
+    user's function lives. So it refers to that function weakly, and the `jit` object holds it.
+    """
+
+    PRIVATE = ("_reference", "_optimizer")
+
+    def __init__(
+        self, fn: Callable[..., Any], optimizer: Optimizer, *, weakly: bool = False
+    ) -> None:
+        self._reference: Callable[[], Any] = weakref.ref(fn) if weakly else lambda: fn
+        self._optimizer = optimizer
+        for name in functools.WRAPPER_ASSIGNMENTS:
+            if hasattr(fn, name):
+                setattr(self, name, getattr(fn, name))
+        self.__name__ = optimizer.mark(fn)
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self._reference()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._optimizer(self._fn, by_key(args, kwargs))
+        given = by_key(args, kwargs)
+        return apply_without_updates(self.__wrapped__, given, given, _FIX)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Marked":
+        return _Marked(self.__wrapped__, self._optimizer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Marked, (self.__wrapped__, self._optimizer)
 
     def __repr__(self) -> str:
-        return f"graphlab.optimize({self.graphlab_origin.fn!r})"
+        return f"graphlab.optimize({self.__wrapped__!r})"
 
     def __str__(self) -> str:
         # JAX rejects an argument that is no array before graphlab sees it, and quotes this.
         return (
-            f"{self._fn.__name__} (for an Equinox module use graphlab.filter_jit, for an NNX "
+            f"{self.__name__} (for an Equinox module use graphlab.filter_jit, for an NNX "
             "module graphlab.nnx_jit)"
         )
 
 
-class _Runs:
-    """The latest runs of a function, by the types of its arguments."""
+_known: weakref.WeakKeyDictionary[Any, dict[Optimizer, _Marked]] = weakref.WeakKeyDictionary()
+_lock = threading.RLock()
 
-    def __init__(self, fn: Callable[..., Any], settings: Settings) -> None:
-        self.fn, self.optimizer = fn, dataclasses.replace(settings.optimizer, observe=self.keep)
-        self.jit_options = {k: v for k, v in settings.jit_options.items() if k != "out_shardings"}
-        self.kept: dict[Hashable, Run] = {}
-        self.lock = threading.Lock()
 
-    def keep(self, call: Call, jaxpr: compat.Jaxpr, run: Run) -> None:
-        if not any(isinstance(data, jax.core.Tracer) for data in jaxpr.consts):
-            with self.lock:
-                self.kept[call.signature()] = run
-                if len(self.kept) > _RUNS_KEPT:
-                    del self.kept[next(iter(self.kept))]
-
-    def find(self, /, *args: Any, **kwargs: Any) -> Run:
-        found = []
-
-        @functools.wraps(self.fn, updated=())
-        def probe(*args: Any, **kwargs: Any) -> None:
-            call = Call(by_key(args, kwargs))
-            found.append(self.kept.get(call.signature()) or self.optimizer.trace(self.fn, call)[0])
-
-        jax.jit(probe, **self.jit_options).trace(*args, **kwargs)
-        return found[0]
+def _marked(fn: Callable[..., Any], optimizer: Optimizer) -> tuple[_Marked, Any]:
+    """The same `_Marked` for equal functions and optimizers, and the function that it needs."""
+    with _lock:
+        try:
+            known = _known.setdefault(fn, {})
+        except TypeError:  # It has no hash, or takes no weak reference.
+            return _Marked(fn, optimizer), fn
+        marked = known.pop(optimizer, None)
+        held = marked and marked.__wrapped__
+        if marked is None or held is None:
+            marked, held = _Marked(fn, optimizer, weakly=True), fn
+        known[optimizer] = marked
+        if len(known) > _OPTIMIZERS_KEPT:
+            del known[next(iter(known))]
+        return marked, held

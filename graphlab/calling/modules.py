@@ -22,6 +22,11 @@ def nnx_objects(arg: Any) -> list[Any]:
     return [arg] if isinstance(arg, nnx.Variable) else _instances(arg, nnx.Pytree)
 
 
+def is_nnx_object(thing: Any) -> bool:
+    nnx = sys.modules.get("flax.nnx")
+    return nnx is not None and isinstance(thing, nnx.Variable | nnx.Pytree)
+
+
 def equinox_modules(arg: Any) -> list[Any]:
     equinox = sys.modules.get("equinox")
     return _instances(arg, equinox.Module) if equinox else []

@@ -1,6 +1,6 @@
 """Choosing arguments by position or by name, as the options of `jax.jit` do."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from inspect import Parameter, signature
 from typing import Any
 
@@ -73,6 +73,22 @@ def static_keys(fn: Callable[..., Any], options: Mapping[str, Any], count: int) 
     numbers, names = options.get("static_argnums"), options.get("static_argnames")
     keys = [n + count if n < 0 else n for n in jax.tree.leaves(numbers)] + jax.tree.leaves(names)
     return _either_way(fn, keys) if (numbers is None) != (names is None) else frozenset(keys)
+
+
+def in_shardings_by_key(
+    options: Mapping[str, Any], given: Arguments, static: Collection[Key]
+) -> dict[Key, Any]:
+    """The entry of `in_shardings` for each argument. It has none for the static ones."""
+    keys = [key for key in given if isinstance(key, int) and key not in static]
+    shardings = options.get("in_shardings")
+    if not isinstance(shardings, tuple | list):
+        return {} if shardings is None else dict.fromkeys(keys, shardings)
+    if len(shardings) != len(keys):
+        raise ValueError(
+            f"in_shardings has {len(shardings)} entries for {len(keys)} positional arguments. "
+            "A frozen argument needs one, and a static one does not."
+        )
+    return dict(zip(keys, shardings, strict=True))
 
 
 def _either_way(fn: Callable[..., Any], keys: Sequence[Key]) -> frozenset[Key]:

@@ -19,6 +19,10 @@ Fusions = Mapping[str, tuple[str, Mapping[str, Any]]]
 """The kind and attributes of the `jit` names that stand for fused ops."""
 
 
+class TooLarge(ValueError):
+    """A program has more equations, or nests them deeper, than graphlab takes."""
+
+
 def as_graph(program: object, caller: str) -> Graph:
     """A graph for a jaxpr or a graph, and an error that shows the fix for anything else."""
     if isinstance(program, Graph):
@@ -41,7 +45,7 @@ def from_jaxpr(jaxpr: compat.Jaxpr, fusions: Fusions | None = None, caller: Any 
         )
     graph = _Importer(fusions or {}).graph(jaxpr, caller, depth=0)
     if graph.size > MAX_NODES:
-        raise ValueError(
+        raise TooLarge(
             f"The program has {graph.size:,} equations once its calls are expanded; graphlab "
             f"takes up to {MAX_NODES:,}. Write repeated work as a lax.scan, or optimise a part."
         )
@@ -57,7 +61,7 @@ class _Importer:
     def graph(self, jaxpr: Any, caller: Any, depth: int) -> Graph:
         """JAX caches a body with no record of who called it, so `caller` lends it a traceback."""
         if depth > MAX_DEPTH:
-            raise ValueError(
+            raise TooLarge(
                 f"The program nests calls, loops and branches more than {MAX_DEPTH} deep, which "
                 "is graphlab's limit. Remove inner jax.jit wrappers, or optimise a part."
             )

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from graphlab.graph import compat
 from graphlab.graph.graph import Graph
 from graphlab.graph.values import Captured, Const
 
@@ -48,6 +49,17 @@ def as_target(device: Any) -> Target:
     raise ValueError(
         f"Unknown device {device!r}. Pass one of jax.devices(), or one of {', '.join(_PLATFORMS)}."
     )
+
+
+def target_at(site: compat.Site, named: Target | None = None) -> Target:
+    """The target of code that is being lowered, unless the user has named one.
+
+    An export for several kinds of platform gets the forms of none.
+    """
+    if named is None:
+        platform, *others = {_PLATFORMS.get(name, name) for name in site.platforms}
+        named = Target("any" if others else platform)
+    return dataclasses.replace(named, sharded=site.partitioned, exported=site.exported, final=True)
 
 
 def current_target() -> Target:

@@ -14,6 +14,7 @@ from graphlab.graph.graph import Graph
 from graphlab.graph.importing import from_jaxpr
 from graphlab.graph.node import Node
 from graphlab.graph.source import UNPLACED
+from graphlab.graph.target import current_target
 
 _fusions: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("fusions")
 _serial = itertools.count()
@@ -36,10 +37,12 @@ def trace(
             stack.enter_context(at.ctx.manager)
         # The caller's settings must neither lower a product's precision nor reject the code.
         stack.enter_context(jax.default_matmul_precision(precision))
-        stack.enter_context(jax.numpy_rank_promotion("allow"))
-        stack.enter_context(jax.numpy_dtype_promotion("standard"))
+        stack.enter_context(compat.neutral_settings())
+        stack.enter_context(compat.plain_jit())
         stack.enter_context(source_info_util.user_context(UNPLACED))
         jaxpr = jax.make_jaxpr(lambda *args: fn(*args))(*avals)
+        if current_target().final:  # Nothing will expand hijax after the pipeline.
+            jaxpr = compat.lojax(jaxpr)
     return from_jaxpr(jaxpr, fusions, caller=UNPLACED)
 
 
@@ -58,4 +61,4 @@ def fused(kind: str, body: Callable[..., Any], *operands: Any, **attributes: Any
     # A name is trusted only by the trace that it was made for.
     call.__name__ = f"{kind}_{next(_serial)}"
     _fusions.get({})[call.__name__] = (kind, attributes)
-    return jax.jit(call)(*operands)
+    return compat.jit(call)(*operands)

@@ -1,16 +1,17 @@
-"""`filter_jit`: Equinox's own `filter_jit` around an optimised form of the function."""
+"""`filter_jit`: Equinox's own `filter_jit` of a function that is marked for optimising."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
-from graphlab.calling.selection import Choice, by_key, leaf_names
-from graphlab.calling.staging import Origin, Settings
+from graphlab.calling.jitting import Origin
+from graphlab.calling.optimizer import Optimizer, name_inputs
+from graphlab.calling.selection import Choice, by_key
 from graphlab.graph import Pass
 from graphlab.levels import O3
 from graphlab.optimize import wrap
 from graphlab.pipeline import Pipeline
-from graphlab.run import Run
 
 
 def filter_jit(
@@ -30,54 +31,43 @@ def filter_jit(
     >>> graphlab.filter_jit(lambda model, x: model(x))(mlp, jnp.ones(2)).shape
     (3,)
     """
-    return wrap(filter_jit, _jit, fn, pipeline, device, freeze, jit_options)
+    return wrap(filter_jit, _jit, fn, pipeline, device, freeze, jit_options, filtered=True)
 
 
-def _jit(fn: Callable[..., Any], settings: Settings) -> Any:
+def _jit(origin: Origin) -> Any:
     import equinox as eqx
 
-    optimized = _optimized_type()(fn, settings)
-    return eqx.filter_jit(eqx.module_update_wrapper(optimized), **settings.jit_options)
+    marked = _marked_type()(origin.fn, origin.optimizer, tuple(origin.jit_options.items()))
+    return eqx.module_update_wrapper(eqx.filter_jit(marked, **origin.jit_options), origin.fn)
 
 
 @functools.cache
-def _optimized_type() -> Any:
+def _marked_type() -> Any:
     import equinox as eqx
 
-    class Optimized(eqx.Module):  # type: ignore[misc]
-        """A module, so that the arrays of a function that is itself a module stay arguments."""
+    class Marked(eqx.Module):  # type: ignore[misc]
+        """A module, so that the arrays of a function that is itself a module stay arguments.
+
+        It has no `__wrapped__`, since Equinox would then name its `jit` after that.
+        """
 
         fn: Callable[..., Any]
-        settings: Settings = eqx.field(static=True)
+        optimizer: Optimizer = eqx.field(static=True)
+        jit_options: tuple[tuple[str, Any], ...] = eqx.field(static=True)
 
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-            arrays, rest = eqx.partition((self.fn, args, kwargs), eqx.is_array)
-            static_results = []
+            name_inputs(self.fn, {"self": self.fn, **by_key(args, kwargs)})
+            return self.fn(*args, **kwargs)
 
-            def pure(arrays: Any) -> Any:
-                fn, args, kwargs = eqx.combine(arrays, rest)
-                results, static = eqx.partition(fn(*args, **kwargs), eqx.is_array)
-                static_results.append(static)
-                return results
-
-            pure.__name__ = getattr(self.fn, "__name__", type(self.fn).__name__)
-            own, positional, keywords = arrays
-            given = by_key(positional, dict(sorted(keywords.items())))  # In JAX's order.
-            names = leaf_names(self.fn, {"self": own, **given})
-            results = self.settings.optimizer(pure, {0: arrays}, names)
-            return eqx.combine(results, static_results[0])
+        def __getattr__(self, name: str) -> Any:
+            if name in ("__name__", "__qualname__"):
+                return self.optimizer.mark(self.fn)
+            if name == "__signature__":
+                return inspect.signature(self.fn)
+            raise AttributeError(name)
 
         @property
-        def __wrapped__(self) -> Any:
-            return self.fn
+        def graphlab_origin_of_wrapper(self) -> Origin:
+            return Origin(self.fn, self.optimizer, dict(self.jit_options), filtered=True)
 
-        @property
-        def graphlab_origin(self) -> Origin:
-            def run_of(*args: Any, **kwargs: Any) -> Run:
-                return self.settings.spy(
-                    lambda spy: eqx.filter_eval_shape(Optimized(self.fn, spy), *args, **kwargs)
-                )
-
-            return Origin(self.fn, self.settings.options, run_of)
-
-    return Optimized
+    return Marked

@@ -9,14 +9,23 @@ from typing import Any
 
 import jax
 
-from graphlab.calling.freezing import bind_frozen
+from graphlab.calling.jitting import origin_of
 from graphlab.calling.modules import equinox_modules, nnx_objects
-from graphlab.calling.selection import Arguments, Choice, Key, apply, by_key, select, static_keys
-from graphlab.calling.staging import origin_of
+from graphlab.calling.selection import (
+    Arguments,
+    Choice,
+    Key,
+    apply,
+    by_key,
+    in_shardings_by_key,
+    select,
+    static_keys,
+)
+from graphlab.calling.snapshots import Snapshot
 from graphlab.graph.target import as_target
 from graphlab.interop.reports import Gap, gaps
 from graphlab.levels import O3
-from graphlab.optimize import optimize, run_of
+from graphlab.optimize import optimize
 from graphlab.pipeline import as_pipeline
 from graphlab.run import Run
 
@@ -80,31 +89,37 @@ def export(
     >>> shipped(jnp.ones((7, 3))).shape
     (7, 2)
     """
+    filtered = False
     if origin := origin_of(fn):
-        inherited = {k: v for k, v in origin.options.items() if k not in _LIBRARY_OPTIONS}
-        fn, options = origin.fn, {**inherited, **options}
+        own = {"pipeline": origin.optimizer.pipeline, "device": origin.optimizer.device}
+        inherited = {k: v for k, v in origin.jit_options.items() if k not in _LIBRARY_OPTIONS}
+        options = {**own, "freeze": origin.freeze, **inherited, **options}
+        fn, filtered = origin.fn, origin.filtered
     if not callable(fn):
         raise TypeError(f"export takes a function and its arguments, not a {type(fn).__name__}.")
     platform = _platform(platform, options.pop("device", None))
     pipeline = as_pipeline(options.pop("pipeline", O3))
     lost_options = {**pipeline.compiler_options, **(options.pop("compiler_options", None) or {})}
-    frozen = select(fn, options.pop("freeze", None), "freeze")
-    static = frozen | static_keys(fn, options, len(args))
-    bound, given = bind_frozen(fn, by_key(args, {}), frozen)
-    _refuse_modules(given)
-
-    options["static_argnums"] = [key for key in given if key in static]
-    options["static_argnames"] = ()
-    pipeline = dataclasses.replace(pipeline, compiler_options={})
-    fast = optimize(bound, pipeline=pipeline, device=platform, **options)
-    run = fixed = apply(functools.partial(run_of, fast), given)
+    given, static = by_key(args, {}), static_keys(fn, options, len(args))
+    frozen = select(fn, options.pop("freeze", None), "freeze") - static
+    _refuse_modules({key: arg for key, arg in given.items() if key not in frozen | static})
+    if filtered:
+        static |= {key for key, arg in given.items() if key not in frozen and _has_no_array(arg)}
+    snapshot = Snapshot(given, frozen, {})
+    options = _options_for_the_rest(fn, options, given, static, frozen)
+    fixed = opened = snapshot.rest(given)
     if symbolic_batch is not False:
         every = symbolic_batch is True
         keys = set(given) if every else select(fn, symbolic_batch, "symbolic_batch")
-        given = _with_symbolic_batch(given, keys - static)
-        run = apply(functools.partial(run_of, fast), given)
-    exported = apply(jax.export.export(fast, platforms=[platform]), given)
-    result = Export(exported, run, gaps(fixed, run), lost_options)
+        opened = _with_symbolic_batch(fixed, keys - static - frozen)
+
+    def exported(bound: Callable[..., Any]) -> Export:
+        fast = optimize(bound, pipeline=pipeline, **options)
+        exporter, inner = jax.export.export(fast, platforms=[platform]), fast.graphlab_origin
+        runs = [inner.run_of(functools.partial(apply, exporter, call)) for call in (fixed, opened)]
+        return Export(apply(exporter, opened), runs[1], gaps(*runs), lost_options)
+
+    result = snapshot.build_into(fn, exported, filtered=filtered, placed=False)
     if path is not None:
         result.save(path)
     return result
@@ -117,6 +132,33 @@ def _platform(platform: str | None, device: Any) -> str:
     if platform not in _PLATFORMS:
         raise ValueError(f"Cannot export for {platform!r}. Name one of {', '.join(_PLATFORMS)}.")
     return platform
+
+
+def _options_for_the_rest(
+    fn: Callable[..., Any],
+    options: dict[str, Any],
+    given: Arguments,
+    static: Collection[Key],
+    frozen: Collection[Key],
+) -> dict[str, Any]:
+    """The options of a `jit` to which the frozen arguments are static too, and so are not in the
+    exported function's signature."""
+    built_in = [key for key in given if key in static or key in frozen]
+    donation = options.get("donate_argnums"), options.get("donate_argnames")
+    donated = select(fn, donation, "donate_argnums")
+    changed = {
+        "static_argnums": built_in,
+        "static_argnames": (),
+        "donate_argnums": [key for key in given if key in donated and key not in built_in],
+        "donate_argnames": (),
+    }
+    if shardings := in_shardings_by_key(options, given, static):
+        changed["in_shardings"] = [at for key, at in shardings.items() if key not in frozen]
+    return {**options, **changed}
+
+
+def _has_no_array(arg: Any) -> bool:
+    return not any(hasattr(leaf, "shape") for leaf in jax.tree.leaves(arg))
 
 
 def _refuse_modules(given: Arguments) -> None:
@@ -143,7 +185,10 @@ def _with_symbolic_batch(given: Arguments, keys: Collection[Key]) -> Arguments:
         if not _shape(leaf):
             return leaf
         aval = jax.typeof(leaf)
-        return jax.ShapeDtypeStruct((batch, *aval.shape[1:]), aval.dtype, weak_type=aval.weak_type)
+        at = getattr(leaf, "sharding", None)
+        at = at if isinstance(at, jax.sharding.NamedSharding) else None
+        shape = batch, *aval.shape[1:]
+        return jax.ShapeDtypeStruct(shape, aval.dtype, sharding=at, weak_type=aval.weak_type)
 
     return {**given, **jax.tree.map(opened, chosen)}
 

@@ -39,13 +39,13 @@ def sites(monkeypatch):
 def test_jax_still_lowers_through_the_hook(sites):
     named("shift", jnp.negative)(X)
     assert sites == [compat.Site((jax.default_backend().replace("gpu", "cuda"),))], (
-        f"JAX {jax.__version__} no longer lowers through {', '.join(lowering.HOOKED)} in pxla"
+        f"JAX {jax.__version__} no longer lowers through {', '.join(lowering.HOOKED)}"
     )
 
 
 def test_a_hook_that_has_moved_is_named(monkeypatch):
     monkeypatch.delattr(lowering.pxla, "hoist_constants_as_args")
-    with pytest.raises(RuntimeError, match=r"has no pxla\.hoist_constants_as_args"):
+    with pytest.raises(RuntimeError, match=r"has no hoist_constants_as_args"):
         lowering.install.__wrapped__()
 
 

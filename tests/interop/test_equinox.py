@@ -90,7 +90,7 @@ def test_a_module_as_the_function_keeps_its_weights_as_arguments(mlp):
     fast = graphlab.filter_jit(mlp)
     assert_close(mlp(X), fast(X))
     names = graphlab.run_of(fast, X).graph.debug_info.arg_names
-    assert (len(names), names[0], names[-1]) == (5, "self.layers[0].weight", "x")
+    assert (len(names), *names[:2]) == (5, "x", "self.layers[0].weight")
 
 
 def test_inputs_are_named_after_the_arguments(mlp):

@@ -121,12 +121,22 @@ def test_a_method_can_be_decorated():
         graphlab.nnx_jit(bumper.plain)
 
 
-def test_xla_options_are_refused_rather_than_dropped():
-    options = {"xla_cpu_prefer_vector_width": 256}
-    with pytest.raises(ValueError, match="no XLA options"):
-        graphlab.nnx_jit(
-            predict, pipeline=dataclasses.replace(graphlab.O1, compiler_options=options)
-        )
+def test_a_tuned_pipelines_xla_options_reach_the_compiler():
+    tuned = dataclasses.replace(graphlab.O1, compiler_options={"xla_no_such_option": 1})
+    with pytest.raises(jax.errors.JaxRuntimeError, match="xla_no_such_option"):
+        graphlab.nnx_jit(lambda counter: counter.count[...], pipeline=tuned)(Counter())
+
+
+@pytest.mark.parametrize("kind", [{"ref": True}, {"hijax": True}], ids=str)
+def test_updates_arrive_in_variables_that_hold_a_ref_or_a_hijax_value(kind):
+    def step(counter):
+        counter.count[...] += 1
+
+    counter = Counter()
+    counter.count = nnx.Variable(jnp.zeros(()), **kind)
+    for _ in range(3):
+        graphlab.nnx_jit(step, graph="ref" in kind)(counter)
+    assert counter.count[...] == 3
 
 
 def test_plain_optimize_refuses_to_drop_an_update(pair):
@@ -184,7 +194,7 @@ def test_inputs_are_named_after_the_arguments(model):
     fast = graphlab.nnx_jit(lambda model, *, x, bias: model(x) + bias, pipeline=graphlab.O0)
     graph = graphlab.run_of(fast, model, x=X, bias=jnp.ones(4)).graph
     shapes = dict(zip(graph.debug_info.arg_names, (v.shape for v in graph.inputs), strict=True))
-    assert shapes["model['head']['kernel'].value"] == (128, 4)
+    assert shapes["model.head.kernel.value"] == (128, 4)
     assert (shapes["x"], shapes["bias"]) == (X.shape, (4,))
 
 

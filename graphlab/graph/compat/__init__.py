@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import inspect
+import os
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -12,10 +14,12 @@ from jax.extend import core as jex
 
 from graphlab.graph.compat.internals import (
     UNSPECIFIED,
+    api,
     config,
     core,
     flattree,
     literals,
+    util,
     xla_client,
 )
 from graphlab.graph.compat.internals import effects as jax_effects
@@ -25,11 +29,25 @@ from graphlab.graph.compat.jaxprs import body_param as body_param
 from graphlab.graph.compat.jaxprs import close as close
 from graphlab.graph.compat.jaxprs import inside_shard_map as inside_shard_map
 from graphlab.graph.compat.jaxprs import is_jaxpr as is_jaxpr
+from graphlab.graph.compat.jaxprs import lojax as lojax
 from graphlab.graph.compat.jaxprs import make_jaxpr as make_jaxpr
+from graphlab.graph.compat.jaxprs import remembered as remembered
+from graphlab.graph.compat.jaxprs import replace as replace
+from graphlab.graph.compat.lowering import install as install
+from graphlab.graph.compat.lowering import intercept as intercept
 from graphlab.graph.compat.lowering import on_jit_lowering as on_jit_lowering
+from graphlab.graph.compat.marks import Marked as Marked
 from graphlab.graph.compat.marks import Site as Site
+from graphlab.graph.compat.settings import is_plain_jit_wanted as is_plain_jit_wanted
+from graphlab.graph.compat.settings import neutral_settings as neutral_settings
+from graphlab.graph.compat.settings import plain_jit as plain_jit
+from graphlab.graph.compat.settings import swap_default_mode as swap_default_mode
 
 Aval: TypeAlias = Any
+
+jit = api.jit
+"""JAX's own, even after `jax.jit = graphlab.optimize`."""
+function_name = util.fun_name
 
 JAX_VERSION: tuple[int, ...] = jax.__version_info__[:2]
 DEFAULT_DEBUG_INFO = jex.DebugInfo("graphlab", "graph", None, None)  # type: ignore[arg-type]
@@ -54,6 +72,9 @@ XLA_ADDS_TO_WINDOWS_SLOWLY = JAX_VERSION >= (0, 12)  # As in `x.at[1:].add(y)`.
 XLA_TILES_ATTENTION = JAX_VERSION >= (0, 12)  # If no select stands between its two products.
 XLA_RUNS_SHORT_ROWS_SERIALLY = JAX_VERSION < (0, 12)  # In a convolution.
 XLA_POOLING_DROPS_NAN = JAX_VERSION < (0, 12)  # Over windows that do not overlap.
+
+
+_OPS = ("dispatch", "numpy", "lax", "ops", "random", "prng", "scipy", "image", "third_party")
 
 
 def positional_effects(eqn: Any) -> frozenset[Any]:
@@ -200,6 +221,24 @@ def custom_rule(params: Mapping[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, 
             return tuple(_free(rule.f)["jvps"]) if per_argument else (rule.f,), tuple(settings)
         wrapper = _free(rule.f)["jvp_jaxpr_fun"]
     return (wrapper,), tuple(settings)
+
+
+def variable_of(leaf: Any) -> Any:
+    """The variable that a tracer has in the jaxpr being traced; None for anything else."""
+    held = getattr(leaf, "val", None) if isinstance(leaf, core.Tracer) else None
+    return held if isinstance(held, jex.Var) else None
+
+
+@functools.lru_cache(1024)
+def is_eager_op(source: str) -> bool:
+    """Whether a function, given as "name at file:line", is one that JAX puts under `jit` itself."""
+    name, _, place = source.partition(" at ")
+    inside = os.path.join(os.path.dirname(jax.__file__), "_src", "")
+    if not place.startswith(inside):
+        return False
+    part = re.split(r"\W", place.removeprefix(inside))[0]
+    # The attention functions are under a `jit` only where a user has put them.
+    return part in _OPS or (part == "nn" and "attention" not in name)
 
 
 def is_committed(array: jax.Array) -> bool:

@@ -1,6 +1,6 @@
 """JAX's private modules. Nothing else in graphlab imports them."""
 
-from jax._src import api, config, core, effects, literals, mesh, shard_map
+from jax._src import api, config, core, effects, literals, mesh, pjit, shard_map, util
 from jax._src.interpreters import partial_eval, pxla
 from jax._src.lib import xla_client
 from jax._src.sharding_impls import UNSPECIFIED
@@ -20,7 +20,9 @@ __all__ = [
     "literals",
     "mesh",
     "partial_eval",
+    "pjit",
     "pxla",
     "shard_map",
+    "util",
     "xla_client",
 ]

@@ -1,8 +1,9 @@
 """Building jaxprs, whose classes differ between the versions of JAX."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from jax.extend import core as jex
 
@@ -12,6 +13,8 @@ Jaxpr: TypeAlias = Any
 """A closed jaxpr. The class behind it depends on the JAX version."""
 
 _OPEN_BODIES = frozenset({"remat2", "shard_map", "call"})
+_Made = TypeVar("_Made")
+_made: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
 
 
 def is_jaxpr(thing: object) -> bool:
@@ -33,11 +36,16 @@ def make_jaxpr(
     """Build a closed jaxpr; `consts` maps each constvar to its value."""
     constvars = list(consts)
     effects = partial_eval.make_jaxpr_effects(constvars, invars, outvars, eqns)
-    names, paths = debug_info.arg_names, debug_info.result_paths
-    if (names and len(names) != len(invars)) or (paths and len(paths) != len(outvars)):
-        debug_info = debug_info.with_unknown_names()
+    debug_info = _fitting(debug_info, invars, outvars)
     jaxpr = jex.Jaxpr(constvars, invars, outvars, eqns, effects, debug_info, is_high)
     return jex.ClosedJaxpr(jaxpr, list(consts.values()))
+
+
+def _fitting(debug_info: Any, invars: Sequence[Any], outvars: Sequence[Any]) -> Any:
+    names, paths = debug_info.arg_names, debug_info.result_paths
+    if (names and len(names) != len(invars)) or (paths and len(paths) != len(outvars)):
+        return debug_info.with_unknown_names()
+    return debug_info
 
 
 def body_param(primitive: str, body: Jaxpr) -> Any:
@@ -58,5 +66,22 @@ def replace(closed: Jaxpr, **fields: Any) -> Jaxpr:
     jaxpr = closed.jaxpr
     consts = fields.pop("consts", dict(zip(jaxpr.constvars, closed.consts, strict=True)))
     names = ("invars", "outvars", "eqns", "effects", "debug_info", "is_high")
-    parts = [fields.get(name, getattr(jaxpr, name)) for name in names]
-    return jex.ClosedJaxpr(jex.Jaxpr(list(consts), *parts), list(consts.values()))
+    invars, outvars, eqns, effects, info, high = (fields.get(n, getattr(jaxpr, n)) for n in names)
+    info = _fitting(info, invars, outvars)
+    made = jex.Jaxpr(list(consts), invars, outvars, eqns, effects, info, high)
+    return jex.ClosedJaxpr(made, list(consts.values()))
+
+
+def lojax(closed: Jaxpr) -> Jaxpr:
+    """`closed` with its hijax primitives expanded."""
+    return partial_eval.lower_jaxpr2(closed) if closed.jaxpr.is_high else closed
+
+
+def remembered(jaxpr: Any, key: Hashable, make: Callable[[], _Made]) -> _Made:
+    """`make()`, once for as long as `jaxpr` lives. JAX's caches go by a jaxpr's identity."""
+    known = _made.setdefault(jaxpr, {})
+    if key not in known:
+        made = make()
+        known.setdefault(key, None if made is jaxpr else made)  # A value would keep its key alive.
+    result: _Made = jaxpr if known[key] is None else known[key]
+    return result

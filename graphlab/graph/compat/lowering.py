@@ -8,18 +8,18 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
 
-from graphlab.graph.compat import marks
-from graphlab.graph.compat.internals import core, pxla
-from graphlab.graph.compat.jaxprs import Jaxpr, replace
+from graphlab.graph.compat import marks, settings
+from graphlab.graph.compat.internals import core, pjit, pxla
+from graphlab.graph.compat.jaxprs import Jaxpr, remembered, replace
 from graphlab.graph.compat.marks import Rewrite, Site
 
-HOOKED = ("lower_sharding_computation", "hoist_constants_as_args", "_cached_lowering_to_hlo")
-"""The functions of `pxla` that are wrapped. The first calls the other two."""
+HOOKED = {"_pjit_lower": pjit, "hoist_constants_as_args": pxla, "_cached_lowering_to_hlo": pxla}
+"""The functions that are wrapped, and their modules. The first calls the other two."""
 
 
 def on_jit_lowering(name: str, rewrite: Rewrite) -> None:
@@ -28,14 +28,33 @@ def on_jit_lowering(name: str, rewrite: Rewrite) -> None:
     The new body has the types of the old. It may hold new constants, and further marked `jit`s.
     """
     install()
-    marks.BY_NAME[name] = rewrite
+    marks.BY_NAME[name] = lambda body, site: remembered(
+        body, (rewrite, site), lambda: rewrite(body, site)
+    )
+
+
+def intercept(name: marks.Marked, lower: Callable[[], object]) -> tuple[Jaxpr, Site]:
+    """What the rewrite of `name` gets when `lower()` lowers that function. It stops there."""
+    token = _wanted.set(name)
+    try:
+        lower()
+    except _Intercepted as found:
+        return found.args[0], found.args[1]
+    finally:
+        _wanted.reset(token)
+    raise RuntimeError(f"JAX lowered {name} without passing through graphlab's hook.")
 
 
 @dataclasses.dataclass
 class _Lowering:
-    """One program on its way through `lower_sharding_computation`."""
+    """One program on its way through `_pjit_lower`.
 
-    name: str
+    `arguments` gives the types and names of all its arguments, and the positions of those it uses.
+    """
+
+    rewrite: Rewrite | None
+    arguments: Callable[[], tuple[Any, Collection[int]]]
+    is_wanted: bool
     rewritten: Jaxpr | None = None
 
 
@@ -43,12 +62,33 @@ class _NewConstants(Exception):
     """The rewritten program has other constants than JAX has just made arguments of."""
 
 
+class _Intercepted(Exception):
+    """Carries a jaxpr and its site out of JAX."""
+
+
 _current: contextvars.ContextVar[_Lowering | None] = contextvars.ContextVar("jit", default=None)
+_wanted: contextvars.ContextVar[str | None] = contextvars.ContextVar("wanted", default=None)
 
 
 def _lower_program(lower: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    _, _, name, *_ = args
-    token = _current.set(_Lowering(name))
+    jaxpr, donated, name, xla_options = args[0], args[5], args[7], args[-1]
+    rewrite, is_wanted = marks.rewrite_of(name), _wanted.get() == name
+    # JAX caches this call by its arguments, so the name has to tell the modes apart.
+    if rewrite and is_wanted:
+        name = marks.Marked(str(name), rewrite, token=object())
+    elif not rewrite and (mode := settings.default_mode()) and (rewrite := mode(jaxpr)):
+        name = marks.Marked(name, rewrite, token=mode)
+    if tuned := getattr(rewrite, "compiler_options", None):
+        xla_options = tuple({**tuned, **dict(xla_options)}.items())
+    args = (*args[:7], name, *args[8:-1], xla_options)
+
+    def arguments() -> tuple[Any, Collection[int]]:
+        if "kept_var_idx" in kwargs:
+            return kwargs["all_args_info"], kwargs["kept_var_idx"]
+        kept = pxla._dce_jaxpr(jaxpr, args[8], tuple(donated))[2]  # JAX 0.10 has cached this.
+        return pxla.AllArgsInfo(jaxpr.in_avals, jaxpr.jaxpr.debug_info), kept
+
+    token = _current.set(_Lowering(rewrite, arguments, is_wanted))
     try:
         with contextlib.suppress(_NewConstants):  # It is raised before anything is lowered.
             return lower(*args, **kwargs)
@@ -71,7 +111,7 @@ def _lower_module(lower: Callable[..., Any], jaxpr: Jaxpr, *args: Any, **kwargs:
     if lowering.rewritten is None:
         parameters, devices, platforms = kwargs["lowering_parameters"], args[-7], args[-1]
         site = Site(tuple(platforms), devices > 1, parameters.for_export)
-        new = lowering.rewritten = _rewritten(lowering, jaxpr, site)
+        new = lowering.rewritten = marks.after(_rewritten(lowering, jaxpr, site), site)
         if new is not jaxpr and parameters.hoist_constants_as_args:
             lowering.rewritten = _placed_like(jaxpr, new)
             if list(map(id, _hoisted(lowering.rewritten))) != list(map(id, _hoisted(jaxpr))):
@@ -80,10 +120,31 @@ def _lower_module(lower: Callable[..., Any], jaxpr: Jaxpr, *args: Any, **kwargs:
 
 
 def _rewritten(lowering: _Lowering, jaxpr: Jaxpr, site: Site) -> Jaxpr:
-    if rewrite := marks.rewrite_of(lowering.name):
-        body = marks.before(rewrite, jaxpr, site)
-        jaxpr = marks.remembered(body, (rewrite, site), lambda: rewrite(body, site))
-    return marks.after(jaxpr, site)
+    """The rewrite sees every argument, so that its result can be called as the function is."""
+    if lowering.rewrite is None:
+        return jaxpr
+    every, kept = lowering.arguments()
+    unused = [i for i in range(len(every.in_avals)) if i not in kept]
+
+    def with_unused() -> Jaxpr:
+        invars = list(jaxpr.jaxpr.invars)
+        for i in unused:
+            invars.insert(i, core.Var(every.in_avals[i]))
+        return replace(jaxpr, invars=invars, debug_info=every.debug_info)
+
+    def without_unused() -> Jaxpr:
+        dropped = set(unused)
+        invars = [var for i, var in enumerate(new.jaxpr.invars) if i not in dropped]
+        return replace(new, invars=invars, debug_info=jaxpr.jaxpr.debug_info)
+
+    whole = remembered(jaxpr, tuple(unused), with_unused) if unused else jaxpr
+    body = marks.before(lowering.rewrite, whole, site)
+    if lowering.is_wanted:
+        raise _Intercepted(body, site)
+    new = lowering.rewrite(body, site)
+    if new is whole:
+        return jaxpr
+    return remembered(new, tuple(unused), without_unused) if unused else new
 
 
 def _hoisted(jaxpr: Jaxpr) -> list[Any]:
@@ -103,17 +164,19 @@ def _placed_like(old: Jaxpr, new: Jaxpr) -> Jaxpr:
         own = dict(zip(new.jaxpr.constvars, new.consts, strict=True))
         return replace(new, consts={**own, **dropped}) if dropped else new
 
-    return marks.remembered(new, "placed", make)
+    return remembered(new, "placed", make)
 
 
 @functools.cache
 def install() -> None:
     """Wrap JAX's functions, once. A program without a mark is lowered as it always was."""
-    if missing := [name for name in HOOKED if not hasattr(pxla, name)]:
+    if missing := [name for name, module in HOOKED.items() if not hasattr(module, name)]:
         raise RuntimeError(
             f"graphlab cannot optimise under JAX {jax.__version__}, which has no "
-            f"pxla.{missing[0]}. Install a version of JAX that graphlab supports."
+            f"{missing[0]}. Install a version of JAX that graphlab supports."
         )
     wrappers = _lower_program, _hoist_constants, _lower_module
-    for name, wrapper in zip(HOOKED, wrappers, strict=True):
-        setattr(pxla, name, functools.partial(wrapper, getattr(pxla, name)))
+    for (name, module), wrapper in zip(HOOKED.items(), wrappers, strict=True):
+        original = getattr(module, name)
+        if not isinstance(original, functools.partial):  # Another thread may have come first.
+            setattr(module, name, functools.partial(wrapper, original))

@@ -5,12 +5,18 @@ A `jit` is marked by its name, since every transformation of JAX keeps that.
 
 import contextlib
 import dataclasses
-import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from graphlab.graph.compat.internals import effects
-from graphlab.graph.compat.jaxprs import Jaxpr, body_param, close, inside_shard_map, replace
+from graphlab.graph.compat.jaxprs import (
+    Jaxpr,
+    body_param,
+    close,
+    inside_shard_map,
+    remembered,
+    replace,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,17 +39,21 @@ BY_NAME: dict[str, Rewrite] = {}
 
 
 class Marked(str):
-    """A function's name that carries a rewrite. JAX's caches tell it from the plain name."""
+    """A function's name that carries a rewrite.
+
+    JAX's caches tell it from the plain name, and from one with another rewrite or `token`.
+    """
 
     rewrite: Rewrite
+    token: object
 
-    def __new__(cls, name: str, rewrite: Rewrite) -> "Marked":
+    def __new__(cls, name: str, rewrite: Rewrite, token: object = None) -> "Marked":
         marked = super().__new__(cls, name)
-        marked.rewrite = rewrite
+        marked.rewrite, marked.token = rewrite, token
         return marked
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Marked) and super().__eq__(other) and self.rewrite == other.rewrite
+        return isinstance(other, Marked) and super().__eq__(other) and vars(self) == vars(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -64,17 +74,6 @@ _BODIES = {
     "while": ("cond_jaxpr", "body_jaxpr"),
     "cond": ("branches",),
 }
-
-_results: weakref.WeakKeyDictionary[Any, dict[Hashable, Jaxpr | None]] = weakref.WeakKeyDictionary()
-
-
-def remembered(jaxpr: Any, key: Hashable, make: Callable[[], Jaxpr]) -> Jaxpr:
-    """`make()`, once for as long as `jaxpr` lives. JAX's caches go by a jaxpr's identity."""
-    known = _results.setdefault(jaxpr, {})
-    if key not in known:
-        made = make()
-        known.setdefault(key, None if made is jaxpr else made)  # A value would keep its key alive.
-    return jaxpr if known[key] is None else known[key]
 
 
 def rewrite_of(name: str) -> Rewrite | None:
