@@ -118,6 +118,27 @@ def test_shard_map(name, result):
     assert_same_distribution(local, arguments(name, mesh))
 
 
+SHORT_SUMS = {
+    "sum": (lambda x: (x * x).mean(0), (8, 4096), P("d")),
+    "product": (lambda a: a @ a.mT, (512, 4, 8), P(None, None, "d")),
+}
+
+
+@pytest.mark.parametrize("name", SHORT_SUMS)
+@pytest.mark.parametrize("how", ["argument", "outer jit", "format", "export"])
+def test_a_short_sum_over_a_sharded_axis(name, how):
+    fn, shape, spec = SHORT_SUMS[name]
+    x, at = np.asarray(normal(*shape)), NamedSharding(mesh_of(AxisType.Auto), spec)
+    fast, placed = graphlab.optimize(fn), jax.device_put(x, at)
+    calls = {
+        "argument": lambda: fast(placed),
+        "outer jit": lambda: jax.jit(lambda x: fast(x), in_shardings=at)(x),
+        "format": lambda: graphlab.optimize(fn, in_shardings=placed.format)(x),
+        "export": lambda: jax.jit(graphlab.export(fn, x, platform="cpu").exported.call)(placed),
+    }
+    assert_close(fn(x), calls[how]())
+
+
 def test_two_processes_train_as_one_does():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

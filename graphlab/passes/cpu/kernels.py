@@ -5,6 +5,7 @@ axes and that forces shared operands into memory. A reduction that it does not r
 an ordinary fused loop instead, provided that no reduced axis is longer than `LONGEST_LOOP`.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from graphlab.graph import current_target
 from graphlab.rewriting import with_derivative_of
 
 LONGEST_LOOP = 32
@@ -25,8 +27,23 @@ def is_wide_float(dtype: Any) -> bool:
 
 
 def disguised_sum(x: Any, axes: Sequence[int], start: float = 0.0) -> Any:
-    """`loop_sum` for code that is never differentiated."""
+    """A sum that XLA does not recognise. It cannot run across devices."""
     return lax.reduce(x, np.array(start, x.dtype), lambda a, b: lax.sub(a, lax.neg(b)), [*axes])
+
+
+def fused_sum(x: Any, axes: Sequence[int]) -> Any:
+    """`loop_sum` for code that is never differentiated.
+
+    An axis may be sharded, in an export too, and an all-reduce needs a sum that XLA recognises.
+    """
+    target = current_target()
+    if target.sharded:
+        return lax.reduce_sum(x, tuple(axes))
+    if not target.exported:
+        return disguised_sum(x, axes)
+    for axis in sorted(axes, reverse=True):
+        x = functools.reduce(lax.add, jnp.unstack(x, axis=axis))
+    return x
 
 
 def loop_sum(x: Any, axes: Sequence[int]) -> Any:
@@ -36,9 +53,7 @@ def loop_sum(x: Any, axes: Sequence[int]) -> Any:
     Array([3., 3.], dtype=float32)
     """
     axes = tuple(map(int, axes))
-    return with_derivative_of(lambda x: lax.reduce_sum(x, axes), lambda x: disguised_sum(x, axes))(
-        x
-    )
+    return with_derivative_of(lambda x: lax.reduce_sum(x, axes), lambda x: fused_sum(x, axes))(x)
 
 
 def materialised(x: Any, *, in_derivatives: bool = False) -> Any:

@@ -9,7 +9,7 @@ from jax import lax
 
 from graphlab.graph import Node
 from graphlab.passes.algebra.labels import Labels, arranged, contract, is_plain, operand_labels
-from graphlab.passes.cpu.kernels import SMALLEST_LIBRARY_CALL, disguised_sum, is_wide_float
+from graphlab.passes.cpu.kernels import SMALLEST_LIBRARY_CALL, fused_sum, is_wide_float
 from graphlab.rewriting import NO_MATCH, Decline, Op, alternatives, with_derivative_of
 
 _PRODUCT = Op("dot_general", "a", "b", name="product")
@@ -52,7 +52,7 @@ def expanded(
 
     def fast(a: Any, b: Any) -> Any:
         terms = lax.mul(lined_up(a, left), lined_up(b, right))
-        return disguised_sum(terms, range(len(summed))) if summed else terms
+        return fused_sum(terms, range(len(summed))) if summed else terms
 
     def original(a: Any, b: Any) -> Any:
         return arranged(*contract(product, a, left, b, right, order), order)
