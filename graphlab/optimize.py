@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from graphlab.calling.enabling import is_a_tool
 from graphlab.calling.freezing import Frozen
 from graphlab.calling.jitting import Origin, optimized_jit, origin_of
 from graphlab.calling.optimizer import Optimizer
@@ -47,8 +48,9 @@ def optimize(
     >>> predict(w, 1.0)
     Array([3., 2.], dtype=float32)
     """
-    if fn is not None and jax.jit is optimize and compat.is_plain_jit_wanted():
-        return compat.jit(fn, **jit_options)  # graphlab's own use of `jax.jit`.
+    if jax.jit is optimize and callable(fn):  # graphlab's own uses of it must stay plain.
+        if compat.is_plain_jit_wanted() or is_a_tool(compat.function_source(fn)):
+            return compat.jit(fn, **jit_options)
     return wrap(optimize, optimized_jit, fn, pipeline, device, freeze, jit_options)
 
 

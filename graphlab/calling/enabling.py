@@ -1,5 +1,6 @@
 """`enable` and `disable`: optimising every `jax.jit` in the process."""
 
+import os
 import weakref
 from typing import Any
 
@@ -9,6 +10,8 @@ from graphlab.levels import O3
 from graphlab.pipeline import Pipeline, as_pipeline
 from graphlab.run import Run
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_TOOLS = tuple(os.path.join(_PACKAGE, part, "") for part in ("checking", "measure", "studies"))
 _CONTROL_FLOW = frozenset({"scan", "while", "cond"})
 
 
@@ -29,7 +32,7 @@ class Enabled:
 
         optimizer = Optimizer(pipeline, observe=observe)
         self._previous = compat.swap_default_mode(
-            lambda jaxpr: None if _is_one_op(jaxpr) else optimizer
+            lambda jaxpr: None if _stays_plain(jaxpr.jaxpr.debug_info) else optimizer
         )
 
     def __enter__(self) -> "Enabled":
@@ -69,10 +72,16 @@ def disable() -> None:
     compat.swap_default_mode(None)
 
 
-def _is_one_op(closed: compat.Jaxpr) -> bool:
-    """Whether this is an eager call of one of JAX's own functions, such as `jnp.where`.
+def is_a_tool(source: str) -> bool:
+    """Whether a function, given as "name at file:line", belongs to one of graphlab's tools.
 
-    An eager loop or branch is compiled in the same way, but its body is the user's code.
+    What they compile with `jax.jit` is the baseline of a check or a timing.
     """
-    info = closed.jaxpr.debug_info
-    return compat.is_eager_op(info.func_src_info) and info.func_name not in _CONTROL_FLOW
+    return source.partition(" at ")[2].startswith(_TOOLS)
+
+
+def _stays_plain(debug_info: Any) -> bool:
+    """An eager loop or branch is compiled as an eager op is, but its body is the user's code."""
+    source = debug_info.func_src_info
+    is_one_op = compat.is_eager_op(source) and debug_info.func_name not in _CONTROL_FLOW
+    return is_one_op or is_a_tool(source)

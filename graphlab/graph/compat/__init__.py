@@ -13,8 +13,8 @@ import numpy as np
 from jax.extend import core as jex
 
 from graphlab.graph.compat.internals import (
-    UNSPECIFIED,
     api,
+    api_util,
     config,
     core,
     flattree,
@@ -29,8 +29,10 @@ from graphlab.graph.compat.jaxprs import body_param as body_param
 from graphlab.graph.compat.jaxprs import close as close
 from graphlab.graph.compat.jaxprs import inside_shard_map as inside_shard_map
 from graphlab.graph.compat.jaxprs import is_jaxpr as is_jaxpr
+from graphlab.graph.compat.jaxprs import is_plain_jit as is_plain_jit
 from graphlab.graph.compat.jaxprs import lojax as lojax
 from graphlab.graph.compat.jaxprs import make_jaxpr as make_jaxpr
+from graphlab.graph.compat.jaxprs import plain_jit_params as plain_jit_params
 from graphlab.graph.compat.jaxprs import remembered as remembered
 from graphlab.graph.compat.jaxprs import replace as replace
 from graphlab.graph.compat.lowering import install as install
@@ -48,6 +50,7 @@ Aval: TypeAlias = Any
 jit = api.jit
 """JAX's own, even after `jax.jit = graphlab.optimize`."""
 function_name = util.fun_name
+function_source = api_util.fun_sourceinfo
 
 JAX_VERSION: tuple[int, ...] = jax.__version_info__[:2]
 DEFAULT_DEBUG_INFO = jex.DebugInfo("graphlab", "graph", None, None)  # type: ignore[arg-type]
@@ -116,30 +119,6 @@ def write_scan_params(params: dict[str, Any], inputs: int, outputs: int) -> dict
         for name, counts in groups.items():
             params[name] = flattree.pack(tuple(flattree.nones(n) for n in counts))
     return params
-
-
-def is_plain_jit(params: Mapping[str, Any]) -> bool:
-    """Whether a `jit` equation asks for nothing but the call."""
-    return (
-        all(s is UNSPECIFIED for s in (*params["in_shardings"], *params["out_shardings"]))
-        and all(layout is None for layout in (*params["in_layouts"], *params["out_layouts"]))
-        and not params["compiler_options_kvs"]
-    )
-
-
-def plain_jit_params(name: str, inputs: int, outputs: int) -> dict[str, Any]:
-    return {
-        "name": name,
-        "in_shardings": (UNSPECIFIED,) * inputs,
-        "in_layouts": (None,) * inputs,
-        "donated_invars": (False,) * inputs,
-        "out_shardings": (UNSPECIFIED,) * outputs,
-        "out_layouts": (None,) * outputs,
-        "ctx_mesh": mesh_lib.get_concrete_mesh(),
-        "keep_unused": False,
-        "inline": jax.Inline.AUTO if hasattr(jax, "Inline") else False,
-        "compiler_options_kvs": (),
-    }
 
 
 def typed_array(data: Any, aval: Aval) -> Any:

@@ -5,9 +5,10 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+import jax
 from jax.extend import core as jex
 
-from graphlab.graph.compat.internals import config, partial_eval, shard_map
+from graphlab.graph.compat.internals import UNSPECIFIED, config, mesh, partial_eval, shard_map
 
 Jaxpr: TypeAlias = Any
 """A closed jaxpr. The class behind it depends on the JAX version."""
@@ -70,6 +71,30 @@ def replace(closed: Jaxpr, **fields: Any) -> Jaxpr:
     info = _fitting(info, invars, outvars)
     made = jex.Jaxpr(list(consts), invars, outvars, eqns, effects, info, high)
     return jex.ClosedJaxpr(made, list(consts.values()))
+
+
+def is_plain_jit(params: Mapping[str, Any]) -> bool:
+    """Whether a `jit` equation asks for nothing but the call."""
+    return (
+        all(s is UNSPECIFIED for s in (*params["in_shardings"], *params["out_shardings"]))
+        and all(layout is None for layout in (*params["in_layouts"], *params["out_layouts"]))
+        and not params["compiler_options_kvs"]
+    )
+
+
+def plain_jit_params(name: str, inputs: int, outputs: int) -> dict[str, Any]:
+    return {
+        "name": name,
+        "in_shardings": (UNSPECIFIED,) * inputs,
+        "in_layouts": (None,) * inputs,
+        "donated_invars": (False,) * inputs,
+        "out_shardings": (UNSPECIFIED,) * outputs,
+        "out_layouts": (None,) * outputs,
+        "ctx_mesh": mesh.get_concrete_mesh(),
+        "keep_unused": False,
+        "inline": jax.Inline.AUTO if hasattr(jax, "Inline") else False,
+        "compiler_options_kvs": (),
+    }
 
 
 def lojax(closed: Jaxpr) -> Jaxpr:

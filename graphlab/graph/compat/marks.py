@@ -5,6 +5,7 @@ A `jit` is marked by its name, since every transformation of JAX keeps that.
 
 import contextlib
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from graphlab.graph.compat.jaxprs import (
     remembered,
     replace,
 )
+from graphlab.graph.compat.joining import join_halves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,8 +101,11 @@ class _Walk:
         def rebuilt() -> Any:
             closed = close(jaxpr)
             old = closed.jaxpr.eqns
-            new = [self.eqn(eqn) if eqn.primitive.name in _BODIES else eqn for eqn in old]
-            same = all(a is b for a, b in zip(old, new, strict=True))
+            names = [eqn.params["name"] if eqn.primitive.name == "jit" else None for eqn in old]
+            due = [name if isinstance(name, Marked) and self.due(name) else None for name in names]
+            eqns = join_halves(old, closed.jaxpr.outvars, due) if any(due) else old
+            new = [self.eqn(eqn) if eqn.primitive.name in _BODIES else eqn for eqn in eqns]
+            same = len(new) == len(old) and all(map(operator.is_, old, new))
             return jaxpr if same else replace(closed, eqns=new)
 
         return remembered(jaxpr, (self, *BY_NAME.items()), rebuilt)
