@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.checking import samples
+from graphlab.checking.differences import is_inexact
 from graphlab.checking.judging import Coverage, Judge, Skipped, VerificationError, not_checked
 from graphlab.checking.observing import Observed
 from graphlab.checking.rule_programs import as_function, matching_shapes, programs, uneven_shapes
@@ -71,7 +72,8 @@ def check_rule(
     if example or isinstance(source, Pattern):
         source = TracedPattern(example or as_function(rule), shapes)
     assert isinstance(source, TracedPattern)
-    apply, fired, unchecked = stages([rewrite([rule])]), 0, []
+    apply, fired = stages([rewrite([rule])]), 0
+    unchecked: list[str] = []
     for dtype in dtypes:
         # A fault in shapes shows in any dtype, so the many uneven ones are tried in one.
         sizes = [*matching_shapes(source), *(() if fired else uneven_shapes(source))]
@@ -106,14 +108,18 @@ def _hold(before: Graph, after: Graph, gradients: bool, special: bool) -> tuple[
         # A derivative at a NaN or an infinity is no part of the contract; one at a kink is.
         judge.hold(candidate, None, dataclasses.replace(coverage, special=False))
         for number in (0, 1, -1):
-            args = [np.full(value.shape, number).astype(value.dtype) for value in before.inputs]
+            args = [np.full_like(x, number) if is_inexact(x) else x for x in _random(before)]
             with contextlib.suppress(Skipped):
                 judge.compare(candidate, Trial(f"inputs that are all {number}", args))
     return report.unchecked
 
 
-def _counterexample(source: TracedPattern, graph: Graph, error: Exception) -> Counterexample:
+def _random(graph: Graph) -> list[Any]:
     rng = np.random.default_rng(0)
-    args = getattr(error, "inputs", ()) or [samples.generate(value, rng) for value in graph.inputs]
+    return [samples.generate(value, rng) for value in graph.inputs]
+
+
+def _counterexample(source: TracedPattern, graph: Graph, error: Exception) -> Counterexample:
+    args = getattr(error, "inputs", ()) or _random(graph)
     problem = str(error.__cause__ if isinstance(error, PassError) else error)
     return Counterexample(dict(zip(source.arrays, args, strict=True)), problem)

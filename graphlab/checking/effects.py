@@ -1,7 +1,6 @@
 """Whether two programs have the same effects."""
 
 import itertools
-from collections.abc import Hashable
 from typing import Any
 
 from graphlab.checking.observing import CALLBACKS, Outcome, has_op, is_ref
@@ -15,7 +14,7 @@ def changed_calls(expected: Outcome, actual: Outcome, before: Graph, after: Grap
     # Two traces of one function share no callback object; a graph and its optimised form do.
     by_identity = _functions(after) <= _functions(before)
 
-    def kind(node: Node, operands: Any) -> Hashable:
+    def kind(node: Node, operands: Any) -> object:
         return (
             (node.op, node.params.get("fmt"), str(node.params.get("effect")), _is_ordered(node)),
             by_identity and id(node.params.get("callback")),

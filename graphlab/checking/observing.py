@@ -99,10 +99,9 @@ class Observed:
         self._mutates = any(map(is_ref, self.graph.inputs))
         self._outcome = Outcome()
         self._in_order, self._most_trips = True, NO_LIMIT
+        options = dict(self.options) if self.options else None
         self._jitted = {
-            limited: jax.jit(
-                functools.partial(self._traced, limited), compiler_options=self.options
-            )
+            limited: jax.jit(functools.partial(self._traced, limited), compiler_options=options)
             for limited in (False, True)
         }
 

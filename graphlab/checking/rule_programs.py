@@ -19,17 +19,17 @@ from graphlab.rewriting.traced import TracedPattern
 Shape = tuple[int, ...]
 Shapes = tuple[Shape, ...]
 
+_NUMBER = "_number"  # The setting that stands for each `Scalar` and `Constant` of a pattern.
 _LONG = 33  # Beyond a vector's lanes, and a multiple of no block.
 
 
 def programs(source: TracedPattern, dtype: Any, shapes: Iterable[Shapes]) -> Iterator[Graph]:
-    """The pattern traced on each of the shapes for which it is defined, along several axes."""
-    settings = [source.defaults]
-    settings += [
-        {**source.defaults, name: axis}
+    """The pattern traced on each of the shapes for which it is defined, and on several settings."""
+    settings = [source.defaults] + [
+        {**source.defaults, name: other}
         for name, default in source.defaults.items()
-        for axis in (0, -1)
-        if type(default) is int and axis != default
+        for other in _other_settings(default)
+        if other != default
     ]
     for each, setting in itertools.product(dict.fromkeys(shapes), settings):
         avals = [
@@ -66,6 +66,12 @@ def uneven_shapes(source: TracedPattern) -> Iterator[Shapes]:
     yield tuple((2, *shape) for shape in models)
 
 
+def _other_settings(default: Any) -> tuple[Any, ...]:
+    if type(default) is int:  # Most often an axis.
+        return 0, -1, default + 1
+    return (-default, 0.0) if type(default) is float else ()
+
+
 def _models(source: TracedPattern) -> Shapes:
     return tuple(example.shape for example in source.examples)
 
@@ -91,7 +97,7 @@ def as_function(rule: Rule) -> Callable[..., Any]:
 
     def build(pattern: Pattern, arrays: dict[str, Any]) -> Any:
         if isinstance(pattern, Var | Number):
-            number = pattern.value if isinstance(pattern, Number) else 3
+            number = pattern.value if isinstance(pattern, Number) else arrays.get(_NUMBER, 0)
             like = jnp.asarray(number, next(iter(arrays.values())).dtype)
             return arrays.get(getattr(pattern, "name", ""), like)
         if not isinstance(pattern, Op):
@@ -109,9 +115,11 @@ def as_function(rule: Rule) -> Callable[..., Any]:
             "check_rule(rule, example, shapes=[...])."
         )
 
-    def function(*arrays: Any) -> Any:
-        return build(root, dict(zip(names, arrays, strict=True)))
+    def function(*arrays: Any, **setting: float) -> Any:
+        return build(root, dict(zip(names, arrays, strict=True)) | setting)
 
-    kind = inspect.Parameter.POSITIONAL_ONLY
-    function.__signature__ = inspect.Signature([inspect.Parameter(n, kind) for n in names])  # type: ignore[attr-defined]
+    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    if any(isinstance(part, Var) and type(part) is not Var for part in root.walk()):
+        parameters.append(inspect.Parameter(_NUMBER, inspect.Parameter.KEYWORD_ONLY, default=3.0))
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return function

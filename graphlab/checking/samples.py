@@ -196,7 +196,7 @@ def _tied(arg: Any, rng: Rng) -> Array:
     return np.asarray(rng.integers(-4, 5, arg.shape) * (0.5 if 0.25 <= step <= 2 else step / 2))
 
 
-def _tiny(arg: Any, rng: Rng) -> Array:
+def _tiny(arg: Any, rng: Rng) -> Any:
     """So small that adding one to them loses most of their digits."""
     return float(jnp.finfo(arg.dtype).eps) * 2.0 ** rng.integers(-2, 3) * _normal(arg, rng)
 

@@ -167,11 +167,12 @@ def _unexplained(
     limits: dict[int, float],
 ) -> dict[int, Suspects]:
     """The suspects that are off by more than their limit, or than any of the runs moves them."""
-    while found and (values := next(runs, False)) is not False:
-        for i, each in found.items() if values else ():
+    for values in filter(None, runs if found else ()):
+        for i, each in found.items():
             moved = gaps(expected[i].ravel()[each.places], values[i].ravel()[each.places])
             # A run that made a NaN says nothing about how far a finite result may move.
             moved = np.where(np.isinf(moved) & np.isfinite(each.excess), 0.0, moved)
             found[i] = each.where(each.excess > np.minimum(_SPREAD_FACTOR * moved, limits[i]))
-        found = _left(found)
+        if not (found := _left(found)):
+            break
     return found

@@ -61,7 +61,7 @@ def verify(
     else:
         call = flatten_call(before, args, kwargs, **options)
         original, flat, names = Graph.from_jaxpr(call.jaxpr), list(call.args), call.output_names
-        device = call.target
+        device, containers = call.target, _containers(jax.tree.structure(call.traced.out_info))
     after = pipeline([after]) if isinstance(after, Rewrite) else after
     xla_options = after.compiler_options if isinstance(after, Pipeline) else {}
     if isinstance(after, Pipeline):
@@ -73,13 +73,16 @@ def verify(
         candidate = Graph.from_jaxpr(call.jaxpr)
         if names not in (None, call.output_names):
             raise VerificationError(f"The results were {names} and are now {call.output_names}.")
+        tree = jax.tree.structure(call.traced.out_info)
+        if names is not None and _containers(tree) != containers:
+            raise VerificationError(f"The results are now in other containers: {tree}.")
     try:
         check_interface(original, candidate)
     except ValueError as error:
         raise VerificationError(f"The interface differs: {error}.") from None
 
     def observed(graph: Graph, options: Mapping[str, Any]) -> Observed:
-        return Observed(differentiated(graph, seed) if gradients else graph, dict(options) or None)
+        return Observed(differentiated(graph, seed) if gradients else graph, options)
 
     shared = options.get("compiler_options") or {}
     judge = Judge(
@@ -135,6 +138,12 @@ def result_names(graph: Graph, gradients: bool, names: Sequence[str] | None = No
 
 def _is_graph(program: Any) -> bool:
     return isinstance(program, Graph) or compat.is_jaxpr(program)
+
+
+def _containers(tree: Any) -> list[Any]:
+    """The types in a pytree. Their static fields may be closures, which never compare equal."""
+    kind = tree.node_data()
+    return [kind and kind[0], *map(_containers, tree.children())]
 
 
 def _moving(graph: Graph) -> list[int]:

@@ -74,7 +74,7 @@ class Executable:
         self, plain: "Executable", rtol: float | None = None, atol: float | None = None
     ) -> Verification:
         """Hold this version to `plain` as `graphlab.verify` would, with neither compiled again."""
-        original, ours = (Observed(x.graph, dict(x.xla_options) or None, x) for x in (plain, self))
+        original, ours = (Observed(x.graph, x.xla_options, x) for x in (plain, self))
         return Judge(original, rtol=rtol, atol=atol).hold(ours, self.args, Coverage())
 
     def _expendable(self, args: Sequence[Any]) -> Sequence[Any]:

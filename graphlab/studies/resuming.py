@@ -97,7 +97,7 @@ class Ledger:
             raise self._refusal(f"its plan lacks {result.program!r} under {result.pipeline!r}")
         now = self._prepared(result.program)
         optimized = fingerprint(now.subject.run(self._pipelines[result.pipeline]).graph)
-        names = {"family": now.program.family, "graph": now.graph, "call": now.call}
+        names: dict[str, Any] = {"family": now.program.family, "graph": now.graph, "call": now.call}
         self._require_same(result, dataclasses.replace(result, optimized=optimized, **names))
 
     def _require_same(self, saved: Result, now: Result) -> None:

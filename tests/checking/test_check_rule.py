@@ -5,6 +5,7 @@ import pytest
 from jax import lax
 
 from graphlab import check_rule, rule
+from graphlab.rewriting import Op, Scalar
 
 
 def conv(x, w):
@@ -24,6 +25,10 @@ WRONG = {
     ),
     "a long axis": (
         rule(lambda x: x.sum(), shapes=[(3,)])(lambda x: jnp.cumsum(x.ravel()[:16])[-1]),
+        "float32",
+    ),
+    "a negative scalar": (
+        rule(Op("abs", Op("mul", "x", Scalar("s"))))(lambda x, s: abs(x) * s),
         "float32",
     ),
     "tiny inputs": (rule(lambda x: jnp.expm1(x))(lambda x: jnp.exp(x) - 1), "float32"),

@@ -134,6 +134,8 @@ def test_wrong_arguments_and_interfaces_are_named():
 def test_the_results_must_have_the_same_structure():
     with pytest.raises(VerificationError, match="are now"):
         verify(lambda x: {"a": x}, lambda x: [x], X)
+    with pytest.raises(VerificationError, match="other containers"):
+        verify(lambda x: (x, x), lambda x: [x, x], X)
 
 
 def test_it_warns_when_a_constant_spoils_everything():
