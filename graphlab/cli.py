@@ -20,11 +20,12 @@ def demo(options: argparse.Namespace) -> int:
     program = zoo.load(options.program, options.size)
     print(f"{program.name} ({options.size}), JAX {jax.__version__} on {jax.default_backend()}\n")
     subject = Subject(program.fn, program.args, {})
-    run, fast = subject.optimized(O3.name, O3)
+    staged = subject.stage(O3)
+    run, fast = staged.run, subject.of_staged(O3.name, staged)
     print(f"O3 took {run.original.size} nodes to {run.graph.size} in {run.seconds:.2f} s.\n")
     print(measure.Table(["rule", "hits"], [[r, str(n)] for r, n in run.hits.most_common()]))
     plain = subject.plain()
-    checked = fast.verify(plain)
+    checked = subject.verify(plain, fast, staged)
     print(
         f"\nVerified on {len(checked.trials)} sets of inputs. "
         f"The largest relative error is {checked.max_error:.0e}.\n"

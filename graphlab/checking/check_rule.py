@@ -9,11 +9,11 @@ import numpy as np
 
 from graphlab.checking import samples
 from graphlab.checking.differences import is_inexact
+from graphlab.checking.gradients import differentiated, result_names
 from graphlab.checking.judging import Coverage, Judge, Skipped, VerificationError, not_checked
 from graphlab.checking.observing import Observed
 from graphlab.checking.rule_programs import as_function, matching_shapes, programs, uneven_shapes
 from graphlab.checking.samples import Trial
-from graphlab.checking.verify import differentiated, result_names
 from graphlab.graph import Graph
 from graphlab.pipeline import PassError, stages
 from graphlab.rewriting import Rule, rewrite

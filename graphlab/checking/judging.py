@@ -24,7 +24,7 @@ from graphlab.checking.observing import (
 )
 from graphlab.checking.samples import Trial
 from graphlab.checking.tolerances import Tolerance
-from graphlab.graph import Graph, flops
+from graphlab.graph import Graph, compat, flops
 from graphlab.run import Step
 
 _FEWEST_SINGLED = 6
@@ -105,6 +105,7 @@ class Judge:
         self._refs: list[Any] = []
         self._expected = Outcome()
 
+    @compat.neutral_settings()
     def hold(
         self, candidate: Observed, args: Sequence[Any] | None, coverage: Coverage
     ) -> Verification:
@@ -141,6 +142,8 @@ class Judge:
         ]
         return Verification(tuple(errors.values()), tuple(tried), (*unchecked, *self._passed_over))
 
+    @compat.neutral_settings()
+    @compat.plain_jit()
     def compare(self, candidate: Observed, trial: Trial) -> list[Difference]:
         """The difference in each result and Ref on one trial."""
         self.latest = trial

@@ -12,7 +12,7 @@ from jax import lax
 from jax.extend.core import jaxprs_in_params
 
 from graphlab.checking.differences import Array, on_host
-from graphlab.graph import Captured, Graph, Node, trace
+from graphlab.graph import Captured, Graph, Node, compat, trace
 from graphlab.graph.builder import Builder
 from graphlab.graph.nesting import everywhere, inline_everywhere
 from graphlab.graph.target import is_sharded, spans_devices
@@ -85,23 +85,24 @@ class Observed:
     Attributes:
         options: XLA's compile options.
         compiled: The graph's executable, if there is one already.
+        donated: The arguments that `compiled` uses up.
         edit: Changes the graph while it is traced, given the `settings` of the call.
     """
 
     graph: Graph
     options: Mapping[str, Any] | None = None
     compiled: Compiled | None = None
+    donated: Sequence[int] = ()
     edit: Callable[..., Graph] | None = None
 
     def __post_init__(self) -> None:
         self.loops = has_op(self.graph, "while")
         self._calls_back = has_op(self.graph, *_HOST_CALLS)
-        self._mutates = any(map(is_ref, self.graph.inputs))
         self._outcome = Outcome()
         self._in_order, self._most_trips = True, NO_LIMIT
         options = dict(self.options) if self.options else None
         self._jitted = {
-            limited: jax.jit(functools.partial(self._traced, limited), compiler_options=options)
+            limited: compat.jit(functools.partial(self._traced, limited), compiler_options=options)
             for limited in (False, True)
         }
 
@@ -119,7 +120,7 @@ class Observed:
             if probe.error or probe.trips >= most_trips or self.edit:
                 return probe
         run: Compiled = functools.partial(self._jitted[False], settings)
-        if self.compiled and not self._calls_back and not self._mutates:
+        if self.compiled and not self._calls_back:
             run = self.compiled
         outcome = self._run(run, args, refs)
         return dataclasses.replace(outcome, trips=probe.trips) if self.loops else outcome
@@ -129,6 +130,7 @@ class Observed:
         if self._calls_back:  # JAX keeps no order among several devices.
             spread = any(spans_devices(getattr(arg, "sharding", None)) for arg in args)
             self._in_order = not spread and not is_sharded(self.graph)
+        args = [jnp.copy(arg) if i in self.donated else arg for i, arg in enumerate(args)]
         pairs = zip(args, self.graph.inputs, strict=True)
         args = [jax.new_ref(jnp.copy(arg)) if is_ref(value) else arg for arg, value in pairs]
         saved = [jnp.copy(ref[...]) for ref in refs]

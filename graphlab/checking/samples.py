@@ -186,7 +186,7 @@ def _similar(arg: Any, rng: Rng) -> Any:
     return rng.integers(low, high, arg.shape, np.int64 if low else np.uint64, endpoint=True)
 
 
-def _centred(arg: Any, rng: Rng) -> Array:
+def _centred(arg: Any, rng: Rng) -> Any:
     return _scale(arg) * _normal(arg, rng)
 
 

@@ -2,16 +2,18 @@
 
 import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from graphlab.calling.flattening import flatten_call
-from graphlab.checking.differences import is_inexact
+from graphlab.calling.flattening import FlatCall
+from graphlab.calling.jitting import origin_of
+from graphlab.checking.calls import Call
+from graphlab.checking.gradients import differentiated, float_inputs, result_names
 from graphlab.checking.judging import Coverage, Judge, Skipped, Verification, VerificationError
 from graphlab.checking.observing import Observed
 from graphlab.graph import Graph, compat
@@ -21,7 +23,7 @@ from graphlab.pipeline import Pipeline, pipeline
 from graphlab.rewriting import Rewrite
 from graphlab.run import Run
 
-__all__ = ["Verification", "VerificationError", "differentiated", "result_names", "verify"]
+__all__ = ["Verification", "VerificationError", "verify"]
 
 
 def verify(
@@ -52,88 +54,105 @@ def verify(
     Traceback (most recent call last):
     graphlab.checking.judging.VerificationError: output 0 differs on inputs with nan in ...
     """
-    device, flat, names = options.get("device"), jax.tree.leaves(args), None
-    if _is_graph(before):
-        original = as_graph(before, "verify")
-        if flat:
-            _check_arguments(original, flat)
-        args = args or tuple(value.aval for value in original.inputs)
-    else:
-        call = flatten_call(before, args, kwargs, **options)
-        original, flat, names = Graph.from_jaxpr(call.jaxpr), list(call.args), call.output_names
-        device, containers = call.target, _containers(jax.tree.structure(call.traced.out_info))
     after = pipeline([after]) if isinstance(after, Rewrite) else after
-    xla_options = after.compiler_options if isinstance(after, Pipeline) else {}
+    options = {**options, "kwargs": kwargs}
+    check = _Check(rtol, atol, seed, Coverage(fresh, special))
+    if isinstance(after, Pipeline) and not _is_graph(before):
+        call = Call(before, args, options)
+        original = call.graph
+        report = check.optimized(call, after, call.flat.output_names)
+        if gradients:  # JAX differentiates the user's own program, and that is what is optimised.
+            names = result_names(original, gradients, call.flat.output_names)
+            shared = {"device": call.device, "compiler_options": dict(call.xla_options)}
+            derivative = Call(differentiated(original, seed), call.args, shared)
+            report = check.optimized(derivative, after, names)
+    else:
+        original, report = _verify_graphs(check, before, after, args, gradients, options)
+    for omission in report.unchecked:
+        if omission.endswith("never finite"):
+            warnings.warn(f"Little was verified of {omission}.", stacklevel=2)
+    omitted = ["derivatives (gradients=False)"] * bool(not gradients and float_inputs(original))
+    return dataclasses.replace(report, unchecked=(*report.unchecked, *omitted))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Check:
+    """`verify`'s settings."""
+
+    rtol: float | None
+    atol: float | None
+    seed: int
+    coverage: Coverage
+
+    def judge(self, original: Observed, names: Sequence[str]) -> Judge:
+        return Judge(original, names, self.rtol, self.atol, self.seed)
+
+    def optimized(self, call: Call, passes: Pipeline, names: Sequence[str]) -> Verification:
+        """Hold what `optimize` compiles for a call to what `jax.jit` does."""
+        staged = call.stage(passes)
+        judge = self.judge(call.observed(call.compile(call.jit())), names)
+        candidate = call.observed(call.compile(staged.jitted), staged)
+        try:
+            return judge.hold(candidate, call.args, self.coverage)
+        except VerificationError as error:
+            observe = functools.partial(Observed, options=call.xla_options)
+            raise _blamed(error, call.comparable(staged), judge, observe) from error.__cause__
+
+
+def _verify_graphs(
+    check: _Check,
+    before: Any,
+    after: Any,
+    args: Sequence[Any],
+    gradients: bool,
+    options: Mapping[str, Any],
+) -> tuple[Graph, Verification]:
+    """The original's graph, and the report on two programs that are each compiled as they are."""
+    call = None if _is_graph(before) else Call(before, args, options)
+    original = call.graph if call else as_graph(before, "verify")
+    flat = call.args if call else jax.tree.leaves(args)
+    if flat and not call:
+        _check_arguments(original, flat)
+    origin = origin_of(after)
+    tuned = getattr(origin.optimizer if origin else after, "compiler_options", {})
     if isinstance(after, Pipeline):
-        after = after.run(original, device=device)
+        after = after.run(original, device=options.get("device"))
     if isinstance(after, Run) or _is_graph(after):
         candidate = after.graph if isinstance(after, Run) else as_graph(after, "verify")
     else:
-        call = flatten_call(after, args, kwargs, **options)
-        candidate = Graph.from_jaxpr(call.jaxpr)
-        if names not in (None, call.output_names):
-            raise VerificationError(f"The results were {names} and are now {call.output_names}.")
-        tree = jax.tree.structure(call.traced.out_info)
-        if names is not None and _containers(tree) != containers:
-            raise VerificationError(f"The results are now in other containers: {tree}.")
+        avals = [value.aval for value in original.inputs]
+        other = Call(after, args if call or args else avals, options)
+        candidate = other.graph
+        if call:
+            _check_results(call.flat, other.flat)
     try:
         check_interface(original, candidate)
     except ValueError as error:
         raise VerificationError(f"The interface differs: {error}.") from None
-
-    def observed(graph: Graph, options: Mapping[str, Any]) -> Observed:
-        return Observed(differentiated(graph, seed) if gradients else graph, options)
-
     shared = options.get("compiler_options") or {}
-    judge = Judge(
-        observed(original, shared), result_names(original, gradients, names), rtol, atol, seed
-    )
-    xla_options = {**xla_options, **shared}
+
+    def observe(graph: Graph, xla_options: Mapping[str, Any] = shared) -> Observed:
+        return Observed(differentiated(graph, check.seed) if gradients else graph, xla_options)
+
+    names = result_names(original, gradients, call.flat.output_names if call else None)
+    judge = check.judge(observe(original), names)
     try:
-        report = judge.hold(
-            observed(candidate, xla_options), flat or None, Coverage(fresh, special)
-        )
+        report = judge.hold(observe(candidate, {**tuned, **shared}), flat or None, check.coverage)
     except VerificationError as error:
-        if not isinstance(after, Run):
-            raise
-        raise _blamed(
-            error, after, judge, lambda graph: observed(graph, shared)
-        ) from error.__cause__
-    for omission in report.unchecked:
-        if omission.endswith("never finite"):
-            warnings.warn(f"Little was verified of {omission}.", stacklevel=2)
-    if not gradients and _moving(original):
-        report = dataclasses.replace(
-            report, unchecked=(*report.unchecked, "derivatives (gradients=False)")
+        if isinstance(after, Run):
+            raise _blamed(error, after, judge, observe) from error.__cause__
+        raise
+    return original, report
+
+
+def _check_results(before: FlatCall, after: FlatCall) -> None:
+    if before.output_names != after.output_names:
+        raise VerificationError(
+            f"The results were {before.output_names} and are now {after.output_names}."
         )
-    return report
-
-
-def differentiated(graph: Graph, seed: int = 0) -> Graph:
-    """`graph` with further results: the gradients of a randomly weighted sum of its floats."""
-    moving = _moving(graph)
-
-    def results(*args: Any) -> list[Any]:
-        def partly(*moved: Any) -> tuple[list[Any], list[Any]]:
-            given = dict(zip(moving, moved, strict=True))
-            outputs = graph(*(given.get(i, arg) for i, arg in enumerate(args)))
-            return [jnp.asarray(y) for y in outputs if is_inexact(y)], outputs
-
-        floats, pull, outputs = jax.vjp(partly, *(args[i] for i in moving), has_aux=True)
-        rng = np.random.default_rng(seed)
-        weights = [jnp.asarray(rng.uniform(0.5, 1.5, y.shape), y.dtype) for y in floats]
-        return [*outputs, *pull(weights)]
-
-    avals = [value.aval for value in graph.inputs]
-    return Graph.from_jaxpr(jax.make_jaxpr(results)(*avals)) if moving else graph
-
-
-def result_names(graph: Graph, gradients: bool, names: Sequence[str] | None = None) -> list[str]:
-    """What to call the results of `graph`, or of `differentiated(graph)`."""
-    return [
-        *(names or (f"output {i}" for i in range(len(graph.outputs)))),
-        *(f"the gradient for argument {i}" for i in _moving(graph) if gradients),
-    ]
+    old, new = (jax.tree.structure(call.traced.out_info) for call in (before, after))
+    if _containers(old) != _containers(new):
+        raise VerificationError(f"The results were in {old}, and are in other containers: {new}.")
 
 
 def _is_graph(program: Any) -> bool:
@@ -144,11 +163,6 @@ def _containers(tree: Any) -> list[Any]:
     """The types in a pytree. Their static fields may be closures, which never compare equal."""
     kind = tree.node_data()
     return [kind and kind[0], *map(_containers, tree.children())]
-
-
-def _moving(graph: Graph) -> list[int]:
-    inputs = enumerate(graph.inputs)
-    return [i for i, v in inputs if v.is_array and jnp.issubdtype(v.dtype, jnp.inexact)]
 
 
 def _check_arguments(graph: Graph, args: Sequence[Any]) -> None:

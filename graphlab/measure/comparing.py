@@ -82,7 +82,7 @@ def by_iteration(
     for iteration, graph in ends.items():
         if not graph.same_as(latest):
             spent = sum(step.seconds for step in run.steps if step.iteration <= iteration)
-            versions.append(lambda graph=graph, spent=spent: subject.compile("", graph, spent, {}))
+            versions.append(lambda graph=graph, spent=spent: subject.of_graph("", graph, spent))
         shown.append(len(versions) - 1)
         latest = graph
     timings = race(versions, turns, turn_seconds, progress).timings
@@ -106,9 +106,9 @@ def flops(fn: Callable[..., Any], *args: Any, pipeline: Pass = O3, **options: An
     >>> def power(a):
     ...     return lax.fori_loop(0, 100, lambda _, b: a @ b, a)
     >>> flops(power, jnp.ones((10, 10)), pipeline=graphlab.O0)
-    200100
+    200000
     """
-    return graphs.flops(Subject(fn, args, options).run(pipeline).graph)
+    return graphs.flops(Subject(fn, args, options).stage(pipeline).run.graph)
 
 
 def by_name(pipelines: Pipelines) -> dict[str, Pipeline]:

@@ -60,12 +60,12 @@ def donation(fn: Callable[..., Any], *args: Any, pipeline: Pass = O3, **options:
     peak of the call  8,040              4,000
     """
     subject = Subject(fn, args, options)
-    graph, call = subject.run(pipeline).graph, subject.call
+    graph, call = subject.run(pipeline).graph, subject.flat
     reusable = _reusable(graph, call.owners)
     peaks = []
     for donated in ((), tuple(sorted(reusable))):
-        subject.call = dataclasses.replace(call, donated=donated)
-        peaks.append(subject.compile("donation", graph, 0.0, {}).peak_bytes)
+        subject.flat = dataclasses.replace(call, donated=donated)
+        peaks.append(subject.of_graph("donation", graph, 0.0).peak_bytes)
     sizes: dict[int | str, list[int]] = {}
     for index, (owner, value) in enumerate(zip(call.owners, graph.inputs, strict=True)):
         totals = sizes.setdefault(owner, [0, 0])

@@ -33,8 +33,8 @@ class Prepared:
             [(hash_of(arg), getattr(arg, "format", None)) for arg in subject.args],
             [source_hash(callback) for callback in callbacks if callback],
             subject.options,
-            subject.call.donated,
-            subject.call.target,
+            subject.flat.donated,
+            subject.device,
             {name: value for name, value in jax.config.values.items() if _SETTINGS.search(name)},
         )
         self.call = hashlib.sha256(stable_text(parts).encode()).hexdigest()[:16]
@@ -96,7 +96,7 @@ class Ledger:
         ):
             raise self._refusal(f"its plan lacks {result.program!r} under {result.pipeline!r}")
         now = self._prepared(result.program)
-        optimized = fingerprint(now.subject.run(self._pipelines[result.pipeline]).graph)
+        optimized = fingerprint(now.subject.stage(self._pipelines[result.pipeline]).run.graph)
         names: dict[str, Any] = {"family": now.program.family, "graph": now.graph, "call": now.call}
         self._require_same(result, dataclasses.replace(result, optimized=optimized, **names))
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from tqdm.auto import tqdm
 
+from graphlab.checking.calls import Staged
 from graphlab.checking.judging import VerificationError, not_checked
 from graphlab.graph import Pass
 from graphlab.graph.display import Displayed
@@ -17,7 +18,6 @@ from graphlab.measure.fingerprints import fingerprint
 from graphlab.measure.tables import Table
 from graphlab.measure.timing import Estimate, Progress, interleave, ratio
 from graphlab.pipeline import Pipeline, as_pipeline
-from graphlab.run import Run
 from graphlab.studies.moves import CPU_OPTIONS, Move, moves, option_moves
 
 log = logging.getLogger("graphlab")
@@ -126,9 +126,12 @@ def search(
 
 
 class _Version(NamedTuple):
-    pipeline: Pipeline
-    run: Run
+    staged: Staged
     executable: Executable
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.staged.pipeline
 
 
 class _Search:
@@ -141,7 +144,7 @@ class _Search:
     ) -> None:
         if isinstance(xla_options, bool):
             xla_options = (
-                CPU_OPTIONS if xla_options and subject.call.target.platform == "cpu" else ()
+                CPU_OPTIONS if xla_options and subject.flat.target.platform == "cpu" else ()
             )
         self.option_moves = option_moves(
             [xla_options] if isinstance(xla_options, Mapping) else xla_options
@@ -149,10 +152,11 @@ class _Search:
         self.subject, self.report = subject, report
         self.plain = subject.plain()
         report(pipeline.name)
-        self.given = self.best = _Version(pipeline, *subject.optimized(pipeline.name, pipeline))
+        staged = subject.stage(pipeline)
+        self.given = self.best = _Version(staged, subject.of_staged(pipeline.name, staged))
         self.trials: list[Trial] = []
         self.unchecked: tuple[str, ...] = ()
-        self.seen: set[Hashable] = {self.identity(pipeline, self.given.run)}
+        self.seen: set[Hashable] = {self.identity(staged)}
 
     def improve(self, deadline: float) -> int:
         """Try moves while one more, and the closing measurement, fit. Returns how many are left."""
@@ -178,18 +182,17 @@ class _Search:
         outcomes = {trial.change: trial.outcome for trial in self.trials}
         untried = [
             move
-            for move in (*self.option_moves, *moves(self.best.pipeline, self.best.run))
+            for move in (*self.option_moves, *moves(self.best.pipeline, self.best.staged.run))
             if move.label not in outcomes
         ]
         return sorted(untried, key=lambda move: move.part_of in outcomes)
 
     def attempt(self, move: Move) -> Trial:
-        pipeline = move(self.best.pipeline)
-        run = self.subject.run(pipeline)
-        if (identity := self.identity(pipeline, run)) in self.seen:
+        staged = self.subject.stage(move(self.best.pipeline))
+        if (identity := self.identity(staged)) in self.seen:
             return Trial(move.label, "same program")
         self.seen.add(identity)
-        ours = self.subject.compile(move.label, run.graph, run.seconds, pipeline.compiler_options)
+        ours = self.subject.of_staged(move.label, staged)
         best = self.best.executable
         if ours.hlo.same_as(best.hlo) and not move.xla_options:
             return Trial(move.label, "same program")
@@ -201,7 +204,7 @@ class _Search:
             return Trial(move.label, "slower")
         speedup = ratio(*interleave([best.seconds, ours.seconds], turn_seconds=_TURN_SECONDS))
         if _wins(speedup):
-            self.best = _Version(pipeline, run, ours)
+            self.best = _Version(staged, ours)
         return _judged(move.label, speedup)
 
     def settle(self, rtol: float | None, atol: float | None) -> tuple[Pipeline, Estimate]:
@@ -225,16 +228,17 @@ class _Search:
     def is_right(self, version: _Version, rtol: float | None, atol: float | None) -> bool:
         self.report("verifying")
         try:
-            self.unchecked = version.executable.verify(self.plain, rtol, atol).unchecked
+            report = self.subject.verify(self.plain, version.executable, version.staged, rtol, atol)
         except VerificationError as error:
             log.warning("tune rejects a faster version, which fails verification: %s", error)
             self.trials.append(Trial("verification", "failed", reason=str(error)))
             return False
+        self.unchecked = report.unchecked
         return True
 
     @staticmethod
-    def identity(pipeline: Pipeline, run: Run) -> Hashable:
-        return fingerprint(run.graph), str(pipeline.compiler_options)
+    def identity(staged: Staged) -> Hashable:
+        return fingerprint(staged.run.graph), str(staged.pipeline.compiler_options)
 
 
 def _judged(change: str, speedup: Estimate) -> Trial:

@@ -5,10 +5,11 @@ from typing import Any
 
 from graphlab import measure, studies
 from graphlab.levels import O0
-from graphlab.measure import Comparison, Profile, Tuning
+from graphlab.measure import Comparison, Profile
 from graphlab.measure.executable import Subject
 from graphlab.measure.timing import Progress
 from graphlab.run import Run
+from graphlab.studies import Tuning
 from graphlab.views.explorer.browser import SIDES
 from graphlab.views.explorer.edits import Edits
 from graphlab.zoo import Program
@@ -32,7 +33,7 @@ class Session:
         self._findings: dict[Edits, Findings] = {}
 
     def run(self, edits: Edits) -> Run:
-        return edits.pipeline.run(self._subject.graph, device=self._subject.call.target)
+        return self._subject.run(edits.pipeline)
 
     def findings(self, edits: Edits) -> Findings:
         return self._findings.setdefault(edits, Findings())
