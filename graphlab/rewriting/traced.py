@@ -60,6 +60,9 @@ class TracedPattern:
         self.examples = [_example(shape) for shape in examples or [()] * len(self.arrays)]
         self._exact = functools.lru_cache(256)(self._trace_exact)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TracedPattern, (self.fn, self.examples)  # Its traces cannot be pickled.
+
     def names(self) -> list[str]:
         return [*self.arrays, *self.defaults]
 
