@@ -48,7 +48,18 @@ def optimize(
     >>> predict(w, 1.0)
     Array([3., 2.], dtype=float32)
     """
-    if jax.jit is optimize and callable(fn):  # graphlab's own uses of it must stay plain.
+    if jax.jit is optimize and callable(fn):
+        if isinstance(device, jax.Device):  # It is JAX's own option, which moves the call.
+            return wrap(
+                optimize,
+                optimized_jit,
+                fn,
+                pipeline,
+                None,
+                freeze,
+                jit_options | {"device": device},
+            )
+        # graphlab's own uses of `jax.jit` must stay plain.
         if compat.is_plain_jit_wanted() or is_a_tool(compat.function_source(fn)):
             return compat.jit(fn, **jit_options)
     return wrap(optimize, optimized_jit, fn, pipeline, device, freeze, jit_options)

@@ -128,6 +128,9 @@ def test_optimize_can_take_the_place_of_jit(monkeypatch):
     fast = jax.jit(fn, static_argnums=1)
     assert_close(expected, fast(x, 3))
     assert graphlab.run_of(fast, x, 3).hits["fold_constants"]
+    with pytest.warns(DeprecationWarning, match="device"):
+        elsewhere = jax.jit(jnp.negative, device=jax.devices("cpu")[1])
+    assert elsewhere(1.0).device.id == 1
     with pytest.raises(graphlab.VerificationError):
         graphlab.verify(times_zero, FINITE, jnp.ones(2))
 

@@ -223,6 +223,17 @@ def test_a_level_is_pickled_by_name_with_its_edits():
     assert (loaded.names, loaded.choices) == (edited.names, edited.choices)
 
 
+def test_a_users_own_rule_can_be_copied_after_it_has_run():
+    @graphlab.rule(lambda x: jnp.log(1 + x))
+    def use_log1p(x):
+        return jnp.log1p(x)
+
+    fast = optimize(lambda x: jnp.log(1 + x), pipeline=graphlab.rewrite([use_log1p]))
+    assert fast(1e-10) == np.float32(1e-10)
+    copied = graphlab.rewrite([copy.deepcopy(use_log1p)])
+    assert optimize(fast.__wrapped__, pipeline=copied)(1e-10) == np.float32(1e-10)
+
+
 def test_a_tuned_pipelines_options_apply_on_top_and_do_no_harm_inside():
     tuned = graphlab.Pipeline((), compiler_options={"xla_no_such_option": 1})
     fast = optimize(lambda x: x * 2, pipeline=tuned)
@@ -282,11 +293,14 @@ def busy(x, seed):
 
     (_, last), _ = lax.scan(step, (jax.random.key(seed), x[0]), x[:32])
     counted = lax.fori_loop(0, 50, lambda i, c: c + 1, last)
-    folded = jnp.where(TABLE > 0, jnp.log(TABLE), 0.0)
+    folded = (
+        jnp.where(TABLE > 0, jnp.log(TABLE), 0.0) + jnp.cos(jnp.arange(4096.0)) @ x.ravel()[:4096]
+    )
     return counted, jax.checkpoint(jax.nn.softmax)(x * 1).sum(-1) + folded, jnp.argmin(x, 0)
 
 
 SETTINGS = {
+    "jax_allowed_constants_max_bytes": TABLE.nbytes,
     "jax_check_tracer_leaks": True,
     "jax_custom_jvp3": True,
     "jax_debug_infs": True,

@@ -1,11 +1,14 @@
 """A compiled function with some arguments as constants, for as long as they stay the same."""
 
+import contextlib
 import dataclasses
 import functools
 import types
 import warnings
 from collections.abc import Callable
 from typing import Any
+
+import jax
 
 from graphlab.calling.jitting import Origin, present
 from graphlab.calling.selection import apply, by_key, select, static_keys
@@ -39,6 +42,9 @@ class Frozen:
         return self._apply(lambda fast: fast.trace, args, kwargs)
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(x, jax.ShapeDtypeStruct) for x in jax.tree.leaves((args, kwargs))):
+            with contextlib.suppress(TypeError):  # A type cannot be frozen, and need not be.
+                return self._jit(self._origin).eval_shape(*args, **kwargs)
         return self._apply(lambda fast: fast.eval_shape, args, kwargs)
 
     def clear_cache(self) -> None:

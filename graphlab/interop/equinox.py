@@ -38,6 +38,10 @@ def _jit(origin: Origin) -> Any:
     import equinox as eqx
 
     marked = _marked_type()(origin.fn, origin.optimizer, tuple(origin.jit_options.items()))
+    name = origin.optimizer.mark(origin.fn)
+    # What `module_update_wrapper` sets, which Equinox keeps when it flattens a module.
+    fields = {"__name__": name, "__qualname__": name, "__module__": __name__, "__doc__": None}
+    vars(marked).update(fields, __annotations__=getattr(origin.fn, "__annotations__", {}))
     return eqx.module_update_wrapper(eqx.filter_jit(marked, **origin.jit_options), origin.fn)
 
 
@@ -59,15 +63,20 @@ def _marked_type() -> Any:
             name_inputs(self.fn, {"self": self.fn, **by_key(args, kwargs)})
             return self.fn(*args, **kwargs)
 
-        def __getattr__(self, name: str) -> Any:
-            if name in ("__name__", "__qualname__"):
-                return self.optimizer.mark(self.fn)
-            if name == "__signature__":
-                return inspect.signature(self.fn)
-            raise AttributeError(name)
+        @property
+        def __signature__(self) -> inspect.Signature:
+            return inspect.signature(self.fn)
 
         @property
         def graphlab_origin_of_wrapper(self) -> Origin:
             return Origin(self.fn, self.optimizer, dict(self.jit_options), filtered=True)
 
+    Marked.__qualname__ = "Marked"
     return Marked
+
+
+def __getattr__(name: str) -> Any:
+    """So that pickles can name the class, which cannot exist until Equinox is imported."""
+    if name == "Marked":
+        return _marked_type()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -185,10 +185,7 @@ def _with_symbolic_batch(given: Arguments, keys: Collection[Key]) -> Arguments:
         if not _shape(leaf):
             return leaf
         aval = jax.typeof(leaf)
-        at = getattr(leaf, "sharding", None)
-        at = at if isinstance(at, jax.sharding.NamedSharding) else None
-        shape = batch, *aval.shape[1:]
-        return jax.ShapeDtypeStruct(shape, aval.dtype, sharding=at, weak_type=aval.weak_type)
+        return jax.ShapeDtypeStruct((batch, *aval.shape[1:]), aval.dtype, weak_type=aval.weak_type)
 
     return {**given, **jax.tree.map(opened, chosen)}
 

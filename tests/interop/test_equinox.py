@@ -1,3 +1,5 @@
+import copy
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -110,6 +112,12 @@ def test_a_method_can_be_decorated():
 
     assert_close(X * X, Scale(X).times(X))
     assert graphlab.run_of(Scale(X).times, X).hits["identity"] == 1
+
+
+def test_it_can_be_copied_and_keeps_python_scalars_static():
+    fast = graphlab.filter_jit(lambda n, x: x * isinstance(n, int), freeze="n")
+    assert_close(X, copy.deepcopy(fast)(2, X))
+    assert_close(2 * X, copy.deepcopy(graphlab.filter_jit(lambda x: 2 * x))(X))
 
 
 def test_runtime_checks_still_raise():

@@ -104,6 +104,17 @@ def test_static_arguments_go_into_the_file_and_a_gradient_can_too(tmp_path):
     assert_close(jnp.full(2, 3.0), jax.grad(loaded.call)(jnp.ones(2)))
 
 
+def test_shardings_and_donation_may_name_a_frozen_argument():
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("d",))
+    rows = jax.NamedSharding(mesh, jax.P("d"))
+    options = {"in_shardings": ({"w": rows}, rows), "donate_argnames": ("params", "x")}
+    fast = graphlab.optimize(lambda params, x: params["w"] * x, freeze=0, **options)
+    x = jax.device_put(np.asarray(X), rows)
+    shipped = graphlab.export(fast, {"w": X}, x, platform="cpu")
+    assert shipped.exported.nr_devices == 2
+    assert_close(X * X, shipped(x))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"platform": "gpu"}, "cpu, cuda"), ({"symbolic_batch": True}, r"sizes \[2, 3, 32\]")],

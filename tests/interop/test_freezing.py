@@ -77,6 +77,42 @@ def test_the_sign_of_a_zero_is_a_change():
     assert (fast(0.0, 1.0), fast(-0.0, 1.0)) == (np.inf, -np.inf)
 
 
+@pytest.mark.parametrize(
+    ("fn", "value"),
+    [
+        (lambda flip, x: jnp.where(~flip, x, -x), True),
+        (lambda n, x: n * n * n + x, 2**20),
+        (lambda n, x: 7 // n + x, 0),
+        (lambda w, x: w**0.5 + x, -1.0),
+        (lambda w, x: w * x.astype(np.float16), np.float64(2)),
+    ],
+)
+def test_a_frozen_scalar_gets_the_arithmetic_of_jax(fn, value):
+    expected = jax.jit(fn)(value, X)
+    assert_close(expected, graphlab.optimize(fn, freeze=0)(value, X))
+    assert_close(expected, graphlab.export(fn, value, X, freeze=0)(X))
+
+
+def test_a_frozen_scalar_may_be_a_size_or_a_condition():
+    def fn(config, x):
+        return x.reshape(config["rows"] + 1, -1) if config["on"] else x
+
+    fast = graphlab.optimize(fn, freeze=0)
+    assert [fast({"rows": 5, "on": on}, X).shape for on in (True, False)] == [(6, 1), (2, 3)]
+
+
+def test_turning_64_bit_types_on_is_a_change():
+    fast, w = graphlab.optimize(lambda w, x: w - x, freeze=0), np.array([1 + 2**-40])
+    assert fast(w, 1.0) == 0
+    with jax.enable_x64(True):
+        assert fast(w, 1.0) == 2**-40
+
+
+def test_eval_shape_takes_types_for_frozen_arguments():
+    types = jax.eval_shape(lambda params: params, weights())
+    assert graphlab.optimize(layer, freeze=0).eval_shape(types, X).shape == X.shape
+
+
 def test_a_ref_is_read_at_each_call():
     ref, fast = jax.new_ref(jnp.ones(3)), graphlab.optimize(lambda w, x: w[...] * x, freeze=0)
     assert_close(X, fast(ref, X))

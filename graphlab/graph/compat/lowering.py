@@ -99,24 +99,26 @@ def _lower_program(lower: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _hoist_constants(hoist: Callable[..., Any], jaxpr: Jaxpr, *args: Any, **kwargs: Any) -> Any:
     lowering = _current.get()
-    if lowering and lowering.rewritten is not None:
-        jaxpr = lowering.rewritten
-    return hoist(jaxpr, *args, **kwargs)
+    if lowering is None or lowering.rewritten is None:
+        return hoist(jaxpr, *args, **kwargs)
+    with settings.any_constants():
+        return hoist(lowering.rewritten, *args, **kwargs)
 
 
 def _lower_module(lower: Callable[..., Any], jaxpr: Jaxpr, *args: Any, **kwargs: Any) -> Any:
     lowering = _current.get()
     if lowering is None:
         return lower(jaxpr, *args, **kwargs)
-    if lowering.rewritten is None:
-        parameters, devices, platforms = kwargs["lowering_parameters"], args[-7], args[-1]
-        site = Site(tuple(platforms), devices > 1, parameters.for_export)
-        new = lowering.rewritten = marks.after(_rewritten(lowering, jaxpr, site), site)
-        if new is not jaxpr and parameters.hoist_constants_as_args:
-            lowering.rewritten = _placed_like(jaxpr, new)
-            if list(map(id, _hoisted(lowering.rewritten))) != list(map(id, _hoisted(jaxpr))):
-                raise _NewConstants
-    return lower(lowering.rewritten, *args, **kwargs)
+    with settings.any_constants():
+        if lowering.rewritten is None:
+            parameters, devices, platforms = kwargs["lowering_parameters"], args[-7], args[-1]
+            site = Site(tuple(platforms), devices > 1, parameters.for_export)
+            new = lowering.rewritten = marks.after(_rewritten(lowering, jaxpr, site), site)
+            if new is not jaxpr and parameters.hoist_constants_as_args:
+                lowering.rewritten = _placed_like(jaxpr, new)
+                if list(map(id, _hoisted(lowering.rewritten))) != list(map(id, _hoisted(jaxpr))):
+                    raise _NewConstants
+        return lower(lowering.rewritten, *args, **kwargs)
 
 
 def _rewritten(lowering: _Lowering, jaxpr: Jaxpr, site: Site) -> Jaxpr:

@@ -32,11 +32,20 @@ _NEUTRAL = {
 }
 
 
-@contextlib.contextmanager
-def neutral_settings() -> Iterator[None]:
+def neutral_settings() -> contextlib.AbstractContextManager[None]:
     """For code that is graphlab's and not the user's."""
+    return _using(_NEUTRAL)
+
+
+def any_constants() -> contextlib.AbstractContextManager[None]:
+    """The limit on constants is for what a user closes over, and not for what is folded."""
+    return _using({"jax_allowed_constants_max_bytes": -1})
+
+
+@contextlib.contextmanager
+def _using(settings: dict[str, Any]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for name, neutral in _NEUTRAL.items():
+        for name, neutral in settings.items():
             setting = config.config._value_holders.get(name)  # Some are in one version only.
             if setting is not None and setting.value != neutral:
                 stack.enter_context(setting(neutral))
