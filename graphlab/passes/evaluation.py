@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax.extend.core import subjaxprs
 
 from graphlab.graph import Const, Graph, Node, Target, Value, compat
 from graphlab.graph.builder import inline_calls
@@ -30,11 +31,20 @@ def evaluate_with_xla(jaxpr: compat.Jaxpr, device: Any) -> Sequence[Any]:
         for data in jaxpr.consts
     ]
     small = sum(v.aval.size for eqn in jaxpr.eqns for v in eqn.outvars) < _WORTH_OPTIMISING
-    options = compat.QUICK_CPU_COMPILATION if small and device.platform == "cpu" else None
+    quick = small and device.platform == "cpu" and not _divides_integers(jaxpr.jaxpr)
+    options = compat.QUICK_CPU_COMPILATION if quick else None
     run = jax.jit(lambda held: jax.core.eval_jaxpr(jaxpr.jaxpr, held), compiler_options=options)
     with jax.default_device(device), jax.debug_nans(False), jax.debug_infs(False):
         with jax.transfer_guard("allow"), jax.disable_jit(False):
             return list(run(consts))
+
+
+def _divides_integers(jaxpr: Any) -> bool:
+    """Compiled quickly by JAX 0.10, a division by a literal zero kills the process."""
+    return any(
+        eqn.primitive.name in ("div", "rem") and eqn.outvars[0].aval.dtype.kind in "iu"
+        for eqn in jaxpr.eqns
+    ) or any(map(_divides_integers, subjaxprs(jaxpr)))
 
 
 def evaluate(
