@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import graphlab
+from graphlab.checking.differences import gaps, is_inexact, on_host, widened
+from graphlab.checking.judging import Coverage, Judge
+from graphlab.checking.observing import Observed
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 
@@ -33,19 +36,21 @@ def run_on(passes, fn, *args, device="cpu"):
 
 
 def assert_close(expected, actual, tolerance=1e-5):
-    """The same types and non-finite places; floats within `tolerance` of the largest."""
+    """The same types and non-finite places; floats within `tolerance` of the largest of their kind.
+
+    Values a thousand times larger than an element, and than the tests' data, do not count for it.
+    """
     for want, got in zip(jax.tree.leaves(expected), jax.tree.leaves(actual), strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
-        if jnp.issubdtype(want.dtype, jax.dtypes.prng_key):
-            want, got = jax.random.key_data(want), jax.random.key_data(got)
-        if not jnp.issubdtype(want.dtype, jnp.inexact):
+        want, got = on_host(want).ravel(), on_host(got).ravel()
+        if not is_inexact(want):
             np.testing.assert_array_equal(got, want)
             continue
-        want, got = (np.asarray(x).astype(np.complex128) for x in (want, got))
-        finite = np.isfinite(want)
-        np.testing.assert_array_equal(np.isfinite(got), finite)
-        slack = tolerance * np.abs(want[finite]).max(initial=0)
-        np.testing.assert_allclose(got[finite], want[finite], rtol=0, atol=slack)
+        sizes = np.nan_to_num(np.abs(widened(want)), posinf=0)
+        ranked = np.sort(sizes)
+        scales = ranked[np.searchsorted(ranked, 1000 * np.maximum(sizes, 1), "right") - 1]
+        wrong = gaps(want, got) > tolerance * scales
+        assert not wrong.any(), f"{got[wrong][:4]} for {want[wrong][:4]}, in {wrong.sum()} places"
 
 
 def _with_gradients(graph, leaves):
@@ -62,16 +67,25 @@ def _with_gradients(graph, leaves):
 
 
 def check(passes, fn, *args, grad=True, tolerance=1e-5, device="cpu"):
-    """Run the passes on `fn`, assert that values and gradients agree, and return the `Run`."""
+    """Run the passes on `fn`, assert that values, gradients and effects agree; return the `Run`.
+
+    They must agree on `args`, and on all of `verify`'s finite inputs.
+    """
     run = run_on(passes, fn, *args, device=device)
     assert run.converged, run.stopped
     if not run.graph.same_as(run.original):
+        leaves = jax.tree.leaves(args)
         original = jax.extend.core.jaxpr_as_fun(jax.make_jaxpr(fn)(*args))
-        results = [
-            jax.jit(lambda xs, f=f: _with_gradients(f, xs) if grad else f(*xs))(
-                jax.tree.leaves(args)
-            )
-            for f in (original, run.graph)
-        ]
-        assert_close(*results, tolerance)
+        before, after = (_observed(program, leaves, grad) for program in (original, run.graph))
+        assert_close(before.compiled(*leaves), after.compiled(*leaves), tolerance)
+        coverage = Coverage(nonfinite=False, typical=False)
+        Judge(before, rtol=10 * tolerance).hold(after, leaves, coverage)
     return run
+
+
+def _observed(program, leaves, grad):
+    @jax.jit
+    def results(*xs):
+        return jax.tree.leaves(_with_gradients(program, xs) if grad else program(*xs))
+
+    return Observed(graphlab.Graph.from_jaxpr(results.trace(*leaves).jaxpr), compiled=results)

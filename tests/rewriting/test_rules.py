@@ -86,7 +86,7 @@ def test_products_match_in_any_order_and_bracketing(fn):
 
 
 def test_a_repeated_name_must_line_up_the_same_way():
-    silu = rule(lambda x: x * lax.logistic(x))(lambda x: x / (1 + jnp.exp(-x)))
+    silu = rule(lambda x: x * lax.logistic(x))(lambda x: x * jnp.exp(jax.nn.log_sigmoid(x)))
     assert check(rewrite([silu]), lambda v: v[:, None] * lax.logistic(v)[:, None], X[0]).hits
     assert not run_on(rewrite([silu]), lambda v: v[:, None] * lax.logistic(v)[None], X[0]).hits
     assert not run_on(rewrite([silu]), lambda x, y: x * lax.logistic(y), X, X).hits
@@ -118,13 +118,11 @@ def test_a_pattern_that_needs_shapes_says_so():
 
 @pytest.mark.parametrize("axis", [0, 2, (0, 1)])
 def test_a_pattern_binds_an_axis(axis):
-    @rule(lambda x, *, axis=0: jnp.log(jnp.sum(jnp.exp(x), axis)), shapes=[(2, 3)])
-    def stable(x, axis):
-        top = lax.stop_gradient(jnp.max(x, axis, keepdims=True))
-        return jnp.log(jnp.sum(jnp.exp(x - top), axis)) + top.squeeze(axis)
+    @rule(lambda x, *, axis=0: -jnp.sum(jnp.sin(x), axis), shapes=[(2, 3)])
+    def inwards(x, axis):
+        return jnp.sum(jnp.sin(-x), axis)
 
-    once = graphlab.stages([rewrite([stable])])
-    assert check(once, lambda x: jnp.log(jnp.exp(x).sum(axis)), normal(3, 3, 3)).hits
+    assert check(rewrite([inwards]), lambda x: -jnp.sin(x).sum(axis), normal(3, 3, 3)).hits
 
 
 def test_kept_dimensions_matter():
@@ -306,10 +304,13 @@ def test_an_ordinary_function_matches_itself(pattern, replacement, tidied):
 
 
 def test_a_custom_function_mapped_over_other_axes_is_another_function():
-    naive = rule(lambda a, b: jnp.logaddexp(a, b))(lambda a, b: jnp.log(jnp.exp(a) + jnp.exp(b)))
-    assert check(rewrite([naive]), jax.vmap(jnp.logaddexp), X, POSITIVE).hits
-    assert not run_on(rewrite([naive]), jax.vmap(jnp.logaddexp, (0, 1)), X, POSITIVE).hits
-    assert not run_on(rewrite([naive]), jax.vmap(jnp.logaddexp), X, X[0]).hits
+    @rule(lambda a, b: jnp.logaddexp(a, b))
+    def stacked(a, b):
+        return jax.nn.logsumexp(jnp.stack([a, b]), 0)
+
+    assert check(rewrite([stacked]), jax.vmap(jnp.logaddexp), X, POSITIVE).hits
+    assert not run_on(rewrite([stacked]), jax.vmap(jnp.logaddexp, (0, 1)), X, POSITIVE).hits
+    assert not run_on(rewrite([stacked]), jax.vmap(jnp.logaddexp), X, X[0]).hits
 
 
 def test_a_lambda_that_gives_none_refuses():
