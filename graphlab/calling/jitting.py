@@ -59,7 +59,7 @@ def present(fast: Any, origin: Origin) -> Any:
 
 def optimized_jit(origin: Origin) -> Any:
     marked, fn = _marked(origin.fn, origin.optimizer)
-    fast = compat.jit(marked, **origin.jit_options)
+    fast: Any = compat.jit(marked, **origin.jit_options)
     for name in _Marked.PRIVATE:
         vars(fast).pop(name, None)
     for name, value in getattr(origin.fn, "__dict__", {}).items():

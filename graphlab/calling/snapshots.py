@@ -173,6 +173,7 @@ def _place(leaf: Any) -> Any:
 
 def _anchored(result: Any, place: Any) -> Any:
     """`result`, tied to the devices of `place`. Tying the weights would keep them from folding."""
+    tree: Any
     leaves, tree = jax.tree.flatten(result, is_leaf=is_nnx_object)
     for i, leaf in enumerate(leaves):
         if isinstance(leaf, jax.Array):

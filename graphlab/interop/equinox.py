@@ -42,7 +42,8 @@ def _jit(origin: Origin) -> Any:
     # What `module_update_wrapper` sets, which Equinox keeps when it flattens a module.
     fields = {"__name__": name, "__qualname__": name, "__module__": __name__, "__doc__": None}
     vars(marked).update(fields, __annotations__=getattr(origin.fn, "__annotations__", {}))
-    return eqx.module_update_wrapper(eqx.filter_jit(marked, **origin.jit_options), origin.fn)
+    fast: Any = eqx.filter_jit(marked, **origin.jit_options)
+    return eqx.module_update_wrapper(fast, origin.fn)
 
 
 @functools.cache

@@ -144,7 +144,7 @@ def _options_for_the_rest(
     """The options of a `jit` to which the frozen arguments are static too, and so are not in the
     exported function's signature."""
     built_in = [key for key in given if key in static or key in frozen]
-    donation = options.get("donate_argnums"), options.get("donate_argnames")
+    donation = jax.tree.leaves([options.get("donate_argnums"), options.get("donate_argnames")])
     donated = select(fn, donation, "donate_argnums")
     changed = {
         "static_argnums": built_in,

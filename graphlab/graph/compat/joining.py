@@ -16,7 +16,8 @@ def join_halves(eqns: Sequence[Any], outvars: Sequence[Any], marks: Sequence[Any
     reads the forward pass, as a loss outside the function does.
     """
     joined: list[Any] = []
-    first, first_mark = None, None  # The position in `joined` of a forward pass.
+    first: int | None = None  # The position in `joined` of a forward pass.
+    first_mark = None
     for index, (eqn, mark) in enumerate(zip(eqns, marks, strict=True)):
         can_join = mark is not None and is_plain_jit(eqn.params) and not eqn.effects
         forward = None if first is None else joined[first]

@@ -76,8 +76,8 @@ def _lower_program(lower: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     # JAX caches this call by its arguments, so the name has to tell the modes apart.
     if rewrite and is_wanted:
         name = marks.Marked(str(name), rewrite, token=object())
-    elif not rewrite and (mode := settings.default_mode()) and (rewrite := mode(jaxpr)):
-        name = marks.Marked(name, rewrite, token=mode)
+    elif not rewrite and (mode := settings.default_mode()) and (chosen := mode(jaxpr)):
+        name, rewrite = marks.Marked(name, chosen, token=mode), chosen
     if tuned := getattr(rewrite, "compiler_options", None):
         xla_options = tuple({**tuned, **dict(xla_options)}.items())
     args = (*args[:7], name, *args[8:-1], xla_options)

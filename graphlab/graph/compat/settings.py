@@ -46,7 +46,7 @@ def any_constants() -> contextlib.AbstractContextManager[None]:
 def _using(settings: dict[str, Any]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name, neutral in settings.items():
-            setting = config.config._value_holders.get(name)  # Some are in one version only.
+            setting: Any = config.config._value_holders.get(name)  # A version may lack it.
             if setting is not None and setting.value != neutral:
                 stack.enter_context(setting(neutral))
         yield
