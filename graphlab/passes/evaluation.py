@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import subjaxprs
 
 from graphlab.graph import Const, Graph, Node, Target, Value, compat
 from graphlab.graph.builder import inline_calls
@@ -31,20 +30,11 @@ def evaluate_with_xla(jaxpr: compat.Jaxpr, device: Any) -> Sequence[Any]:
         for data in jaxpr.consts
     ]
     small = sum(v.aval.size for eqn in jaxpr.eqns for v in eqn.outvars) < _WORTH_OPTIMISING
-    quick = small and device.platform == "cpu" and not _divides_integers(jaxpr.jaxpr)
-    options = compat.QUICK_CPU_COMPILATION if quick else None
+    options = compat.QUICK_CPU_COMPILATION if small and device.platform == "cpu" else None
     run = jax.jit(lambda held: jax.core.eval_jaxpr(jaxpr.jaxpr, held), compiler_options=options)
     with jax.default_device(device), jax.debug_nans(False), jax.debug_infs(False):
         with jax.transfer_guard("allow"), jax.disable_jit(False):
             return list(run(consts))
-
-
-def _divides_integers(jaxpr: Any) -> bool:
-    """Compiled quickly by JAX 0.10, a division by a literal zero kills the process."""
-    return any(
-        eqn.primitive.name in ("div", "rem") and eqn.outvars[0].aval.dtype.kind in "iu"
-        for eqn in jaxpr.eqns
-    ) or any(map(_divides_integers, subjaxprs(jaxpr)))
 
 
 def evaluate(
@@ -59,11 +49,27 @@ def evaluate(
         # No derivative is taken here, and JAX would lower each such call as a function of its own.
         while not graph.ops.isdisjoint(_CUSTOM_CALLS):
             graph = inline_calls(graph, lambda node: node.op in _CUSTOM_CALLS)
+        if any(map(_may_divide_by_zero, graph.walk())):
+            graph = graph.map(_with_hidden_divisor)
         jaxpr = graph.to_jaxpr()
         results = list(evaluator(jaxpr, _device(target)))
         if len(results) != len(wanted):
             raise TypeError(f"The evaluator gave {len(results)} results, not {len(wanted)}.")
         return [_constant(result, value) for result, value in zip(results, wanted, strict=True)]
+
+
+def _may_divide_by_zero(node: Node) -> bool:
+    if node.op not in ("div", "rem") or node.output.dtype.kind not in "iu":
+        return False
+    divisor = node.inputs[1]
+    return not (isinstance(divisor, Const) and divisor.numpy().all())
+
+
+def _with_hidden_divisor(node: Node, *operands: Any) -> Any:
+    """JAX 0.10 kills the process when it compiles a constant integer over a constant zero."""
+    if not _may_divide_by_zero(node):
+        return None
+    return node(operands[0], jax.lax.optimization_barrier(operands[1]))
 
 
 def _reshaped(nodes: Sequence[Node]) -> dict[Value, Const] | None:
