@@ -37,7 +37,8 @@ def entries(item):
 def page():
     exported = {getattr(passes, name): name for name in passes.__all__}
     staged = [p for p in graphlab.O3.passes if p in exported and p not in graphlab.O1.passes]
-    groups = [graphlab.O1, *staged, passes.regroup, passes.assume_finite, passes.cudnn_attention]
+    last = [passes.avoid_miscompiles, passes.regroup]
+    groups = [graphlab.O1, *staged, *last, passes.assume_finite, passes.cudnn_attention]
     lines, seen = [HEAD], set()
     for group in dict.fromkeys(groups):
         rows = {}

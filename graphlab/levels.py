@@ -8,7 +8,10 @@ from graphlab.pipeline import pipeline, stages
 _EXACT: list[Pass] = [inline, simplify, fold_constants, cse, dce]
 
 # Weights fold once, after every pass that rearranges them.
-_finish = stages([normalise, pipeline(_EXACT, name="fold"), passes.regroup], name="finish")
+_finish = stages(
+    [normalise, pipeline(_EXACT, name="fold"), passes.avoid_miscompiles, passes.regroup],
+    name="finish",
+)
 
 O0 = pipeline([], name="O0")
 """No passes."""

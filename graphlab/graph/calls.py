@@ -6,6 +6,7 @@ from typing import Any
 
 from jax.sharding import PartitionSpec
 
+from graphlab.graph.graph import Graph
 from graphlab.graph.node import Node
 
 BODY_PARAMS: dict[str, tuple[str, ...]] = {
@@ -49,6 +50,11 @@ def join_bodies(op: str, params: Mapping[str, Any], bodies: Sequence[Any]) -> di
             "jaxprs": type(present)(*(next(remaining) if p else None for p in present)),
         }
     return {**params, **dict(zip(BODY_PARAMS[op], bodies, strict=True))}
+
+
+def solving_body(node: Node) -> Graph:
+    """The one body of a `custom_linear_solve` that runs. The rest serve its derivatives."""
+    return node.bodies[sum(node.params["jaxprs"][:2])]
 
 
 def body_operands(node: Node) -> list[Sequence[int]]:

@@ -2,7 +2,7 @@
 
 import math
 
-from graphlab.graph import ops
+from graphlab.graph import calls, ops
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Node
 
@@ -19,8 +19,8 @@ def flops(item: Node | Graph) -> int:
     if isinstance(item, Graph):
         return sum(map(flops, item.nodes))
     node, params = item, item.params
-    if node.op == "custom_linear_solve":  # Only `solve` runs; the rest serve its derivatives.
-        return flops(node.bodies[sum(params["jaxprs"][:2])])
+    if node.op == "custom_linear_solve":
+        return flops(calls.solving_body(node))
     if node.bodies:
         inside = [flops(body) for body in node.bodies]
         trips: int = params["length"] if node.op == "scan" else 1
@@ -29,6 +29,8 @@ def flops(item: Node | Graph) -> int:
     if node.op == "dot_general":
         (contracted, _), _ = params["dimension_numbers"]
         return 2 * results * math.prod(node.inputs[0].shape[axis] for axis in contracted)
+    if node.op == "wide_einsum":  # At least: the order of its products is chosen at lowering.
+        return 2 * sum(value.size for value in node.inputs)
     if node.op == "conv_general_dilated":
         kernel, spec = node.inputs[1].shape, params["dimension_numbers"].rhs_spec
         return 2 * results * math.prod(kernel[axis] for axis in spec[1:])

@@ -27,6 +27,7 @@ class Graph(Displayed):
     """A jaxpr as nodes in running order.
 
     `finished` names the pipelines that have just made this graph. Any edit clears it.
+    `scratch_limit` is the memory that rewrites may use, set by the first that needs to know.
 
     >>> graph = Graph.from_jaxpr(jax.make_jaxpr(lambda x: jnp.sin(x) * 2)(jnp.ones(3)))
     >>> [node.op for node in graph.walk()]
@@ -41,6 +42,7 @@ class Graph(Displayed):
     debug_info: Any = compat.DEFAULT_DEBUG_INFO
     is_high: bool = False
     notes: tuple[Note, ...] = ()
+    scratch_limit: int | None = None
     finished: tuple[Hashable, ...] = dataclasses.field(default=(), init=False)
 
     @staticmethod

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from jax import lax
 from jax.extend import core as jex
 
 from graphlab.graph import compat, keys, ops
@@ -16,6 +17,9 @@ from graphlab.graph.values import Value
 
 if TYPE_CHECKING:
     from graphlab.graph.graph import Graph
+
+# These algorithms only say that sums of this type are kept in 32 bits, as the rules assume anyway.
+_OWN_TYPES = {"BF16_BF16_F32": "bfloat16", "F16_F16_F32": "float16"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,9 +86,21 @@ class Node:
 
     @property
     def has_effects(self) -> bool:
+        """Whether running the node, or a custom rule of it under a transformation, has effects."""
         if self.bodies:
-            return any(body.has_effects for body in self.bodies)
+            return any(body.has_effects for body in self.bodies) or self._rule_has_effects
         return bool(self.effects)
+
+    @cached
+    def _rule_has_effects(self) -> bool:
+        from graphlab.graph.rule_effects import rule_has_effects
+
+        return rule_has_effects(self)
+
+    @property
+    def is_replacement(self) -> bool:
+        """Whether this is a call that `with_derivative_of` has made."""
+        return self.op == "custom_jvp_call" and self.bodies[0].debug_info.func_name == "replacement"
 
     @cached
     def is_pure(self) -> bool:
@@ -95,8 +111,25 @@ class Node:
             (self.fused or self.op in ops.PURE)
             and all(value.is_array for value in self.inputs)
             and all(body.is_pure for body in self.bodies)
+            and not (self.bodies and self._rule_has_effects)
             and all(map(_is_pure_jaxpr, jex.jaxprs_in_params(self.params)))
         )
+
+    @cached
+    def fixes_arithmetic(self) -> bool:
+        """Whether the node names an algorithm, an accuracy, or a precision for one operand alone.
+
+        Its types then do not tell how it rounds or when it overflows, so it must stay as it is.
+        """
+        if self.bodies:
+            inner = (node for body in self.bodies for node in body.nodes)
+            is_call = self.op not in ("cond", "scan", "while")
+            return is_call and any(node.fixes_arithmetic for node in inner)
+        precision = self.params.get("precision")
+        if isinstance(precision, lax.DotAlgorithmPreset):
+            return any(value.dtype.name != _OWN_TYPES.get(precision.name) for value in self.inputs)
+        even = precision is None or (type(precision) is tuple and precision[0] == precision[1])
+        return not even or self.params.get("accuracy") is not None
 
     @cached
     def is_foldable(self) -> bool:
@@ -104,6 +137,7 @@ class Node:
         return (
             self.is_pure
             and self.op not in ops.UNFOLDABLE
+            and not self.fixes_arithmetic
             and not any(value.is_symbolic or value.placement for value in self.outputs)
             and all(node.is_foldable for body in self.bodies for node in body.nodes)
         )

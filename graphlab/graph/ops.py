@@ -51,6 +51,7 @@ PURE = (
     tridiagonal_solve random_bits random_fold_in random_gamma random_seed random_split random_wrap
     random_unwrap rng_bit_generator threefry2x32 iota_2x32_shape cond scan while remat2
     custom_jvp_call custom_vjp_call custom_vmap_call custom_linear_solve dim_as_value pvary
+    wide_einsum
 """)
 )
 """Give the same results for the same operands, and may be merged or moved.

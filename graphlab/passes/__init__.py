@@ -20,10 +20,12 @@ from graphlab.passes.gpu.products import gpu_products
 from graphlab.passes.grouping import regroup, unfuse
 from graphlab.passes.inlining import inline
 from graphlab.passes.layouts import layout
+from graphlab.passes.miscompiles import avoid_miscompiles
 from graphlab.passes.tidying import normalise, simplify
 
 __all__ = [
     "assume_finite",
+    "avoid_miscompiles",
     "cpu_attention",
     "cpu_last",
     "cpu_loops",

@@ -20,9 +20,3 @@ def depth(product: Node) -> int:
     """The number of terms in each element of the result."""
     (contracted, _), _ = product.params["dimension_numbers"]
     return math.prod(product.inputs[0].shape[axis] for axis in contracted)
-
-
-def may_swap_operands(product: Node) -> bool:
-    """Whether a product asks for the same precision of both its operands."""
-    precision = product.params["precision"]
-    return precision is None or (type(precision) is tuple and precision[0] == precision[1])

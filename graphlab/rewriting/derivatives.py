@@ -43,5 +43,4 @@ def with_derivative_of(
 
 def is_programs_own(node: Node) -> bool:
     """Whether a node's bodies are the program's code, and not a form that a rule has made."""
-    made = node.op == "custom_jvp_call" and node.bodies[0].debug_info.func_name == "replacement"
-    return not (node.fused or made)
+    return not (node.fused or node.is_replacement)

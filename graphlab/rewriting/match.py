@@ -16,7 +16,7 @@ from graphlab.graph.printing import describe_params
 from graphlab.rewriting.matcher import State
 from graphlab.rewriting.operands import Operand, uniform
 from graphlab.rewriting.rules import KEEP, Decline, Function, Rule, parameters
-from graphlab.rewriting.traced import precision_of
+from graphlab.rewriting.traced import TracedPattern, precision_of
 
 _wanted = functools.lru_cache(4096)(parameters)
 
@@ -74,7 +74,13 @@ class Match:
             return Decline(f"its guard returned {verdict}")
         if self.rule.single_device and current_target().sharded:
             return Decline("the program runs on several devices, where this would move data")
+        # A fusion keeps its nodes, and a pattern written as code has matched their parameters.
+        rewrites_freely = not self.rule.kind and not isinstance(self.rule.pattern, TracedPattern)
         for node in self.state.nodes:
+            if rewrites_freely and node.fixes_arithmetic:
+                return Decline(
+                    f"`{node.op}` at {node.source} sets its own algorithm, precision or accuracy"
+                )
             if node.has_effects:
                 return Decline(f"`{node.op}` at {node.source} has an effect")
             if node.ctx is not self.root.ctx:

@@ -113,6 +113,11 @@ def is_narrow_float(dtype: Any) -> bool:
     return is_float(dtype) and dtype.itemsize < 4
 
 
+def scales_exactly(factor: float) -> bool:
+    """Whether a product with `factor` is never rounded: whether it is a power of two."""
+    return abs(math.frexp(factor)[0]) == 0.5
+
+
 def equals(found: Any, wanted: Any, dtype: Any) -> bool:
     """Whether `found` is `wanted` to the rounding of `dtype`. Short numbers must be exact."""
     if found == wanted:

@@ -1,12 +1,13 @@
 """One sweep of rules over a graph: find every match, keep the longest, rebuild once."""
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
 from graphlab.graph import Builder, Const, Graph, Hit, Node, Value, drop_unused, fuse_nodes
+from graphlab.graph.scratch import within_memory
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.matcher import Matcher, Site
 from graphlab.rewriting.operands import Operand
@@ -71,12 +72,29 @@ def sweep(graph: Graph, screen: Screen, *, regroup: bool = True) -> Graph:
         claimed.update(own)
         plans[place] = _Plan(match, code)
 
-    builder = Builder(graph)
-    builder.notes += [
-        match.declined(verdict.reason) for match, verdict in refusals if match.root not in claimed
-    ]
+    declined = [m.declined(verdict.reason) for m, verdict in refusals if m.root not in claimed]
+    graph = graph.with_notes((*graph.notes, *declined))
     if not plans:
-        return graph.with_notes(builder.notes)
+        return graph
+    # These are the forms that store what XLA would have fused.
+    sites = {
+        plan.match.root: plan.match.rule.name
+        for plan in plans.values()
+        if plan.match.rule.pick or plan.match.rule.single_device
+    }
+
+    def rewritten(chosen: Collection[Node]) -> Graph:
+        refused = sites.keys() - chosen
+        return _rebuilt(graph, {at: p for at, p in plans.items() if p.match.root not in refused})
+
+    result = within_memory(graph, sites, rewritten)
+    if any(plan.match.state.spare for plan in plans.values()):
+        return sweep(result, screen, regroup=False)
+    return result
+
+
+def _rebuilt(graph: Graph, plans: Mapping[Node, _Plan]) -> Graph:
+    builder = Builder(graph)
     replaced = {root for plan in plans.values() for root in plan.match.roots}
     matched = {node for plan in plans.values() for node in plan.match.nodes}
     leftovers = set()
@@ -87,10 +105,7 @@ def sweep(graph: Graph, screen: Screen, *, regroup: bool = True) -> Graph:
                 leftovers.add(kept)
         if node in plans:
             apply(builder, *plans[node])
-    result = drop_unused(builder.finish(), leftovers)
-    if any(plan.match.state.spare for plan in plans.values()):
-        return sweep(result, screen, regroup=False)
-    return result
+    return drop_unused(builder.finish(), leftovers)
 
 
 def _length(match: Match) -> tuple[int, bool]:

@@ -23,7 +23,7 @@ CPU_OPTIONS: Sequence[Mapping[str, Any]] = (
 )
 """XLA's options that are worth a try on a CPU. None of them relaxes arithmetic."""
 
-_CLEAN_UPS = frozenset({*O1.names, *normalise.names})
+_CLEAN_UPS = frozenset({*O1.names, *normalise.names, "avoid_miscompiles"})
 _FLOPS_PER_BYTE = 8  # Roughly what a CPU computes in the time that it takes to move a byte.
 _SMALLEST_SHARE = 0.001
 

@@ -74,6 +74,8 @@ XLA_FUSES_ROLLS = JAX_VERSION >= (0, 12)
 XLA_ADDS_TO_WINDOWS_SLOWLY = JAX_VERSION >= (0, 12)  # As in `x.at[1:].add(y)`.
 XLA_TILES_ATTENTION = JAX_VERSION >= (0, 12)  # If no select stands between its two products.
 XLA_RUNS_SHORT_ROWS_SERIALLY = JAX_VERSION < (0, 12)  # In a convolution.
+XLA_STORES_SHARED_OPERANDS = JAX_VERSION < (0, 12)  # Of its library's reductions.
+XLA_MISCOMPILES_THIN_PRODUCTS = JAX_VERSION < (0, 11)  # Where it fuses one with a reduction.
 XLA_POOLING_DROPS_NAN = JAX_VERSION < (0, 12)  # Over windows that do not overlap.
 
 

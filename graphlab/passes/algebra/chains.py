@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import opt_einsum
+import numpy as np
 from jax import lax
 
 from graphlab.graph import Builder, Graph, Hit, Node, Value, current_target, drop_unused, recursive
 from graphlab.passes.algebra.labels import Labels, arranged, contract, is_plain, operand_labels
+from graphlab.passes.algebra.wide import Steps, cheapest_order, wide_einsum
 
 _RULE = "order_products"
 _LINKS = ("dot_general", "transpose", "reduce_sum")
@@ -19,8 +20,9 @@ _MOST_NODES = 24
 _WORTH = 0.7
 """A new order must cost at most this share of the old: shapes, too, decide a product's speed."""
 
-Steps = list[tuple[int, int, Labels]]
-"""For each product: two places in the list of arrays, and the labels needed afterwards."""
+_SMALL_RESULT = 2**21
+_WIDE_COST, _LEAST_SAVING = 2, 128
+"""What float64 multiplies the work by, and the fewest operations that are worth converting for."""
 
 
 class _Chain:
@@ -75,31 +77,37 @@ class _Chain:
         )
 
     def best_order(self) -> tuple[list[Labels], Steps] | None:
-        """Each leaf's labels once its own sums are done, and the products; None if no cheaper."""
+        """What `cheapest_order` gives for the leaves; None if that is no cheaper."""
         if len(self.leaves) < 2 or sum(node.op != "transpose" for node in self.nodes) < 2:
             return None
-        named = [label for _, labels in self.leaves for label in labels] + list(self.result)
-        terms = [tuple(i for i in labels if named.count(i) > 1) for _, labels in self.leaves]
-        pairs = list(zip(self.leaves, terms, strict=True))
-        cost = sum(value.size for (value, labels), term in pairs if term != labels)
+        labels = [own for _, own in self.leaves]
+        terms, steps = cheapest_order(labels, self.result, self.sizes)
+        cost = sum(self.volume(own) for own, term in zip(labels, terms, strict=True) if term != own)
         largest = max(value.size for node in self.nodes for value in (*node.inputs, node.output))
-        sizes = tuple(self.sizes.items())
-        steps: Steps = []
-        left = [set(term) for term in terms]
-        for first, second in _path(tuple(terms), self.result, sizes):
-            both = left.pop(second) | left.pop(first)
-            left.append(both & set(self.result).union(*left))
-            if self.volume(left[-1]) > largest:
+        if self.rounds:  # Each result is held in float64.
+            inner = max(node.output.size for node in self.nodes[1:])
+            largest = min(largest, max(inner // 2, _SMALL_RESULT))
+        left = list(terms)
+        for first, second, kept in steps:
+            if self.volume(kept) > largest:
                 return None
-            cost += self.volume(both)
-            steps.append((first, second, tuple(left[-1])))
-        self.best_cost = cost
-        return (terms, steps) if cost <= _WORTH * self.cost else None
+            cost += self.volume({*left.pop(second), *left.pop(first)})
+            left.append(kept)
+        self.best_cost = _WIDE_COST * cost + _LEAST_SAVING if self.rounds else cost
+        return (terms, steps) if self.best_cost <= _WORTH * self.cost else None
+
+    @property
+    def rounds(self) -> bool:
+        return bool(jnp.issubdtype(self.leaves[0][0].dtype, jnp.inexact))
 
     def compute(self, terms: Sequence[Labels], steps: Steps, *leaves: Any) -> Any:
+        labels = [own for _, own in self.leaves]
+        if self.rounds:
+            # The new order may sum before it subtracts, or multiply the large factors first.
+            return wide_einsum(leaves, labels, self.result)
         arrays = []
-        for x, (_, labels), term in zip(leaves, self.leaves, terms, strict=True):
-            axes = [axis for axis, label in enumerate(labels) if label not in term]
+        for x, own, term in zip(leaves, labels, terms, strict=True):
+            axes = [axis for axis, label in enumerate(own) if label not in term]
             arrays.append((lax.reduce_sum(x, axes) if axes else x, term))
         for first, second, kept in steps:
             right, left = arrays.pop(second), arrays.pop(first)
@@ -117,24 +125,15 @@ def _operand_labels(node: Node, labels: Labels, fresh: Any) -> list[Labels]:
     return [tuple(next(fresh if axis in node.params["axes"] else kept) for axis in axes)]
 
 
-@functools.lru_cache(1024)
-def _path(
-    terms: tuple[Labels, ...], result: Labels, sizes: tuple[tuple[int, int], ...]
-) -> list[list[int]]:
-    def spelled(labels: Labels) -> str:
-        return "".join(map(opt_einsum.get_symbol, labels))
-
-    formula = f"{','.join(map(spelled, terms))}->{spelled(result)}"
-    shapes = [tuple(map(dict(sizes).__getitem__, term)) for term in terms]
-    path, _ = opt_einsum.contract_path(formula, *shapes, shapes=True)
-    return [sorted(pair) for pair in path]
-
-
 def _objection(dtype: Any) -> str | None:
     if current_target().sharded:
         return "the program runs on several devices, where another order could move data"
     if dtype.kind == "b" or (jnp.issubdtype(dtype, jnp.inexact) and dtype.itemsize < 4):
         return f"in {dtype} another order could overflow or lose digits"
+    if dtype in (np.float64, np.complex128) or (
+        jnp.issubdtype(dtype, jnp.inexact) and current_target().platform == "tpu"
+    ):
+        return f"another order could cancel, and the device has no type wider than {dtype} for it"
     return None
 
 
@@ -149,9 +148,11 @@ def share_after_ordering(graph: Graph, root: Node) -> float:
 def order_products(graph: Graph) -> Graph:
     """(a b) v = a (b v), and any other order of products and sums that costs less. Floats move.
 
+    Floats are multiplied in float64, so that the new order neither cancels nor overflows.
+
     >>> a, v = jnp.ones((64, 64)), jnp.ones(64)
     >>> order_products(Graph.from_jaxpr(jax.make_jaxpr(lambda a, v: a @ a @ v)(a, v))).nodes
-    (<dot_general(f32[64,64], f32[64]) -> f32[64]>, <dot_general(f32[64,64], f32[64]) -> f32[64]>)
+    (<wide_einsum(f32[64,64], f32[64,64], f32[64]) -> f32[64]>,)
     """
     if "dot_general" not in graph.ops:
         return graph

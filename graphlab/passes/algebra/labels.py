@@ -1,6 +1,6 @@
 """Products as `einsum` sees them: one label for each axis of each array."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jax import lax
@@ -23,7 +23,7 @@ def operand_labels(product: Node, result: Sequence[int], fresh: Iterator[int]) -
 
 
 def contract(
-    like: Node, x: Any, left: Labels, y: Any, right: Labels, kept: Sequence[int]
+    like: Callable[..., Any], x: Any, left: Labels, y: Any, right: Labels, kept: Sequence[int]
 ) -> tuple[Any, Labels]:
     """The product, at the precision of `like`, that sums the shared labels that are not `kept`."""
     shared = [label for label in left if label in right]
@@ -42,8 +42,10 @@ def arranged(x: Any, labels: Sequence[int], wanted: Sequence[int]) -> Any:
 
 
 def is_plain(node: Node) -> bool:
-    """Whether a node works on whole, non-empty arrays of known size."""
-    return node.params.get("out_sharding") is None and all(
+    """Whether a node works on whole, non-empty arrays of known size, in their own types."""
+    if node.fixes_arithmetic or node.params.get("out_sharding") is not None:
+        return False
+    return all(
         value.is_array and not value.is_symbolic and not value.placement and value.size
         for value in (*node.inputs, *node.outputs)
     )

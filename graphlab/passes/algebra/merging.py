@@ -1,12 +1,13 @@
 """Products that share an operand, as one wider product."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from jax import lax
 
 from graphlab.graph import Builder, Graph, Hit, Node, Value, current_target, recursive
+from graphlab.graph.scratch import within_memory
 from graphlab.passes.algebra.labels import is_plain
 from graphlab.passes.products import free_axes, free_size
 
@@ -45,6 +46,16 @@ def merged(
             builder.decline(_RULE, group[0], "on several devices, merging would move data")
         elif pays(free_size(group[0], side)):
             leaders[group[0]] = side, group
+    graph = graph.with_notes(builder.notes)
+
+    def joined(chosen: Collection[Node]) -> Graph:
+        return _joined(graph, {node: leaders[node] for node in chosen})
+
+    return within_memory(graph, dict.fromkeys(leaders, _RULE), joined)
+
+
+def _joined(graph: Graph, leaders: dict[Node, tuple[int, list[Node]]]) -> Graph:
+    builder = Builder(graph)
     done: set[Node] = set()
     for node in graph.nodes:
         if node in leaders:

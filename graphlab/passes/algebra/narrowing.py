@@ -1,6 +1,7 @@
 """Computing only the rows, or the diagonal, that the program goes on to read."""
 
 import functools
+from collections.abc import Collection
 
 from graphlab.graph import (
     Builder,
@@ -13,6 +14,7 @@ from graphlab.graph import (
     ops,
     recursive,
 )
+from graphlab.graph.scratch import within_memory
 from graphlab.passes.algebra.parts import Part, Recipe, recipe, take, whole
 from graphlab.passes.algebra.readers import reader
 
@@ -31,6 +33,25 @@ def narrow(graph: Graph) -> Graph:
     if graph.ops.isdisjoint(_DEAR) or current_target().sharded:
         return graph
     readers = {node: found for node in graph.nodes if (found := reader(graph, node))}
+
+    def narrowed(chosen: Collection[Node]) -> Graph:
+        refused = sites.keys() - chosen
+        return _narrowed(graph, {n: found for n, found in readers.items() if n not in refused})
+
+    plans = _worthwhile(graph, _demanded(graph, readers)) if readers else {}
+    sites = {
+        node: _rule(found.reads[0][1])
+        for node, found in readers.items()
+        if graph.producer(found.reads[0][0]) in plans
+    }
+    return within_memory(graph, sites, narrowed)
+
+
+def _rule(part: Part) -> str:
+    return "diagonal_of_product" if part.is_diagonal else "slice_of_product"
+
+
+def _narrowed(graph: Graph, readers: dict[Node, Recipe]) -> Graph:
     if not readers:
         return graph
     plans = _worthwhile(graph, _demanded(graph, readers))
@@ -52,8 +73,8 @@ def narrow(graph: Graph) -> Graph:
         producer = graph.producer(source) if source else None
         if part and producer in plans:
             builder.replace(node.outputs, [follow(readers[node], node)], node)
-            rule = "diagonal_of_product" if part.is_diagonal else "slice_of_product"
-            builder.notes.append(Hit(rule, node, (producer, node), tuple(builder.nodes[start:])))
+            after = tuple(builder.nodes[start:])
+            builder.notes.append(Hit(_rule(part), node, (producer, node), after))
             continue
         builder.keep(node)
         if node in plans:

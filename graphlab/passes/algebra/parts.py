@@ -10,6 +10,7 @@ from jax import lax
 from graphlab.graph import Node, Value, ops
 from graphlab.passes.algebra.labels import Labels, arranged, contract, is_plain, operand_labels
 from graphlab.passes.layouts.elementwise import is_elementwise, reapply
+from graphlab.passes.long_sums import in_short_sums
 
 
 class Part(NamedTuple):
@@ -152,7 +153,8 @@ def _product(node: Node, part: Part) -> Recipe | None:
     (first, left), (second, right) = map(_behind, node.inputs, places, [part] * 2)
 
     def compute(x: Any, y: Any) -> Any:
-        return arranged(*contract(node, x, left, y, right, kept), kept)
+        product = functools.partial(in_short_sums, node)
+        return arranged(*contract(product, x, left, y, right, kept), kept)
 
     return Recipe([(node.inputs[0], first), (node.inputs[1], second)], compute)
 

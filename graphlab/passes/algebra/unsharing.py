@@ -8,7 +8,7 @@ from graphlab.passes.algebra.chains import share_after_ordering
 from graphlab.passes.algebra.readers import reader
 
 _MOST_READERS = 4
-_WORTH = 0.5
+_WORTH = 0.6
 
 
 @recursive
@@ -17,7 +17,7 @@ def unshare_products(graph: Graph) -> Graph:
 
     >>> def leverage(a, b, y):
     ...     return jnp.trace(hat := a @ b), hat @ y
-    >>> a = jnp.ones((9, 9))
+    >>> a = jnp.ones((32, 32))
     >>> graph = passes.normalise(Graph.from_jaxpr(jax.make_jaxpr(leverage)(a, a, a[0])))
     >>> [node.op for node in unshare_products(graph).nodes].count("dot_general")
     3

@@ -9,7 +9,9 @@ from typing import Any
 from jax import lax
 
 from graphlab.graph import Node, Value
+from graphlab.passes.cpu.blocks import apart
 from graphlab.passes.fusions.spellings import counts_along
+from graphlab.passes.slicing import clamped, reads_elsewhere
 from graphlab.rewriting import NO_MATCH, Decline, Match, Op, Operand, rule
 from graphlab.rewriting.operands import uniform
 
@@ -20,8 +22,14 @@ _ADDS = ("add", "add_any")
 Plan = dict[str, Any] | Decline
 
 
-def _operands(match: Match, *values: Value) -> list[Operand]:
-    return [Operand.of(match.graph, value) for value in values]
+def _writing(match: Match, update: Value, old: Value, *others: Value) -> dict[str, Any]:
+    operands = [Operand.of(match.graph, value) for value in (old, *others)]
+    return {"operands": operands, "aliased": reads_elsewhere(match.graph, update, old)}
+
+
+def _finished(update: Any, aliased: bool) -> Any:
+    """An update that reads the old array is computed in full before any of it is written."""
+    return apart(lambda x: x)(update) if aliased else update
 
 
 def _in_place(match: Match, old: Value, part: int) -> Decline | None:
@@ -52,19 +60,23 @@ def _added_patch(match: Match) -> Plan:
             continue
         if node.op == "pad" and any(min(c) < 0 or c[2] for c in node.params["padding_config"]):
             continue
-        plan = {"patch": node, "operands": _operands(match, old, *node.inputs)}
+        plan = {"patch": node, **_writing(match, update, old, *node.inputs)}
         return _in_place(match, old, update.size) or plan
     return NO_MATCH
 
 
 @rule(Op(_ADDS, ...), where=_added_patch, single_device=True)
-def add_in_place(patch: Node, operands: list[Any]) -> Any:
+def add_in_place(patch: Node, operands: list[Any], aliased: bool) -> Any:
     """Adding an array that is zero outside one part adds to that part. -0 + 0 stays -0."""
     old, *rest = operands
     if patch.op == "pad":
         update, starts = rest[0], [low for low, _, _ in patch.params["padding_config"]]
     else:
         _, update, *starts = rest
+        starts = [
+            clamped(s, n - k) for s, n, k in zip(starts, old.shape, update.shape, strict=True)
+        ]
+    update = _finished(update, aliased)
     part = lax.dynamic_slice(old, starts, update.shape, allow_negative_indices=False)
     return lax.dynamic_update_slice(old, part + update, starts, allow_negative_indices=False)
 
@@ -78,8 +90,9 @@ def _masked_row(a: Operand, b: Operand, match: Match) -> Plan:
         if axis is not None:
             axis += select.output.ndim - positions.ndim
             part = select.output.size // select.output.shape[axis]
-            plan = {"index": index, "axis": axis, "operands": _operands(match, *select.inputs)}
-            return _in_place(match, select.inputs[1], part) or plan
+            mask, old, new = select.inputs
+            plan = {"index": index, "axis": axis, **_writing(match, new, old, new, mask)}
+            return _in_place(match, old, part) or plan
     return NO_MATCH
 
 
@@ -89,13 +102,14 @@ def _masked_row(a: Operand, b: Operand, match: Match) -> Plan:
     shares=True,
     single_device=True,
 )
-def select_in_place(index: Any, axis: int, operands: list[Any]) -> Any:
+def select_in_place(index: Any, axis: int, operands: list[Any], aliased: bool) -> Any:
     """`where(arange(n) == i, new, old)` selects in row i alone, and writes it back. Exact."""
     # An index out of range is clamped to a row where the mask keeps the old values.
-    start = index.reshape(())
+    start = clamped(index.reshape(()), operands[0].shape[axis] - 1)
     options: dict[str, Any] = {"axis": axis, "allow_negative_indices": False}
-    rows = [lax.dynamic_slice_in_dim(x, start, 1, **options) for x in operands]
-    return lax.dynamic_update_slice_in_dim(operands[1], lax.select_n(*rows), start, **options)
+    old, new, mask = (lax.dynamic_slice_in_dim(x, start, 1, **options) for x in operands)
+    row = lax.select_n(mask, old, _finished(new, aliased))
+    return lax.dynamic_update_slice_in_dim(operands[0], row, start, **options)
 
 
 def _spliced(match: Match) -> Plan:
@@ -115,11 +129,13 @@ def _spliced(match: Match) -> Plan:
     if len(sources) != 1 or len(new) != 1:
         return NO_MATCH
     (old,), ((piece, start),) = sources, new
-    plan = {"axis": axis, "start": start, "operands": _operands(match, old, piece)}
+    plan = {"axis": axis, "start": start, **_writing(match, piece, old, piece)}
     return _in_place(match, old, piece.size) or plan
 
 
 @rule(Op("concatenate", ...), where=_spliced, single_device=True)
-def splice_in_place(axis: int, start: int, operands: list[Any]) -> Any:
+def splice_in_place(axis: int, start: int, operands: list[Any], aliased: bool) -> Any:
     """`concatenate([old[:i], new, old[j:]])` writes `new` into `old`. Exact."""
-    return lax.dynamic_update_slice_in_dim(operands[0], operands[1], start, axis)
+    return lax.dynamic_update_slice_in_dim(
+        operands[0], _finished(operands[1], aliased), start, axis
+    )

@@ -1,6 +1,7 @@
 """Work that is the same in every step of a loop, done once before it."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 
 from graphlab.graph import (
     Builder,
@@ -16,6 +17,7 @@ from graphlab.graph import (
     subgraph,
 )
 from graphlab.graph.editing import substitute
+from graphlab.graph.scratch import within_memory
 from graphlab.passes.control.loop import DEAR
 from graphlab.passes.shapes import is_reshape
 
@@ -40,10 +42,20 @@ def hoist_invariants(graph: Graph) -> Graph:
     """
     if graph.ops.isdisjoint(("scan", "while")):
         return graph
+    loops = [
+        node
+        for node in graph.nested
+        if node.op == "while" or (node.op == "scan" and node.params["length"] not in (0, 1))
+    ]
+    sites = dict.fromkeys(loops, "hoist_invariants")
+    return within_memory(graph, sites, functools.partial(_hoisted, graph))
+
+
+def _hoisted(graph: Graph, loops: Collection[Node]) -> Graph:
     builder = Builder(graph)
     for node in graph.nodes:
         loop, start = node, len(builder.nodes)
-        if node.op == "while" or (node.op == "scan" and node.params["length"] not in (0, 1)):
+        if node in loops:
             for index in range(len(node.bodies)):
                 if values := _affordable(builder, loop, index):
                     loop = hoist(builder, loop, index, values)

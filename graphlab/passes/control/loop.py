@@ -32,7 +32,7 @@ _BATCHABLE = (
         fft gather iota lu lu_pivots_to_permutation one_minus_square pad random_bits random_fold_in
         random_seed random_split random_unwrap random_wrap reduce_window_max reduce_window_min
         reduce_window_sum rev scan slice sort split stack tile top_k triangular_solve
-        unstack""".split()
+        unstack wide_einsum""".split()
     )
 )
 
@@ -143,7 +143,8 @@ def is_key(value: Value) -> bool:
 
 
 def _batches_alike(value: Value) -> bool:
-    return not is_key(value) or str(value.dtype) == "key<fry>"
+    # On JAX 0.10, XLA's library crashes on some sums of products with seven axes (jax 40412).
+    return value.ndim < 6 and (not is_key(value) or str(value.dtype) == "key<fry>")
 
 
 def operands_of(match: Match) -> list[Operand]:

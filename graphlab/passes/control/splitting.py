@@ -20,7 +20,7 @@ from graphlab.passes.buffers.liveness import peak_bytes, scratch_bytes
 from graphlab.passes.control.carries import stride
 from graphlab.passes.control.extremes import keeping_nans
 from graphlab.passes.control.loop import Loop
-from graphlab.passes.products import may_swap_operands
+from graphlab.passes.long_sums import in_short_sums
 
 _MIB = 2**20
 _LEAST_BUDGET, _MOST_BUDGET = 2 * _MIB, 12 * _MIB
@@ -53,9 +53,10 @@ class Split:
     def step_bytes(self) -> int:
         """The scratch that each step of a chunk adds."""
         loop, late = self.loop, [*self.after]
-        for term in (term for terms in self.sums.values() for term in terms):
-            product = product_behind(loop, term)
-            late += product.inputs if product else [term]
+        for carry, terms in self.sums.items():
+            for term in terms:
+                product = None if self._may_cancel(carry) else product_behind(loop, term)
+                late += product.inputs if product else [term]
         part = loop.part([*self.before, *late], [*loop.body.inputs, *self.saved])
         free = {*part.inputs, *loop.stacked}
         free.update(v for node in part.nodes for v in node.outputs if v not in loop.varying)
@@ -127,9 +128,28 @@ class Split:
         if carries or inside:
             scan(carries, list(dict.fromkeys(inside)))
         for value, terms in self.sums.items():
+            if self._may_cancel(value):
+                change = functools.partial(
+                    loop.part([loop.updates[value]], [value, *terms]), jnp.zeros_like(state[value])
+                )
+                state[value] += lax.reduce_sum(jax.vmap(change)(*batched(terms))[0], [0])
+                continue
             totals = {term: self._total(term, batched) for term in terms}
             (state[value],) = loop.compute([loop.updates[value]], {value: state[value], **totals})
         return list(state.values()), batched(loop.stacked)
+
+    def _may_cancel(self, carry: Value) -> bool:
+        """Whether a step's terms must be combined before the steps are, as in `c + a - b`.
+
+        Products that are only added, as for a weight that is used twice, are one longer product.
+        """
+        loop, terms = self.loop, self.sums[carry]
+        if len(terms) == 1 or not jnp.issubdtype(carry.dtype, jnp.inexact):
+            return False
+        subtracts = any(
+            n.op == "sub" for n in loop.body.ancestors([loop.updates[carry]], stop=terms)
+        )
+        return subtracts or not all(product_behind(loop, term) for term in terms)
 
     def _total(self, term: Value, batched: Callable[[Sequence[Value]], list[Any]]) -> Any:
         """A term's sum over the steps. For a product, they are one more contracted axis."""
@@ -145,10 +165,10 @@ class Split:
         # JAX writes a weight's gradient as the transpose of a product, which XLA runs slowly.
         matrix = product.output.ndim == 2 and not batch[0] and left.ndim == right.ndim
         turned = any(user.op == "transpose" for user in self.loop.body.users(product.output))
-        if matrix and turned and may_swap_operands(product):
-            total = product(right, left, dimension_numbers=(numbers[0][::-1], ((), ()))).T
+        if matrix and turned:
+            total = in_short_sums(product, right, left, (numbers[0][::-1], ((), ()))).T
         else:
-            total = product(left, right, dimension_numbers=numbers)
+            total = in_short_sums(product, left, right, numbers)
         return self.loop.compute([term], {product.output: total})[0]
 
 
@@ -157,8 +177,9 @@ def product_behind(loop: Loop, term: Value) -> Node | None:
     node = loop.body.producer(term)
     while node is not None and (node.op in ops.VIEWS or node.op in ("slice", "split")):
         node = loop.body.producer(node.inputs[0])
-    both_vary = node is not None and loop.varying.issuperset(node.inputs)
-    return node if node is not None and node.op == "dot_general" and both_vary else None
+    if node is None or node.op != "dot_general" or node.fixes_arithmetic:
+        return None
+    return node if loop.varying.issuperset(node.inputs) else None
 
 
 def _count(start: Any, amount: int, length: int, scan: Node) -> tuple[Any, Any]:

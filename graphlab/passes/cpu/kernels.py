@@ -74,6 +74,12 @@ def materialised(x: Any, *, in_derivatives: bool = False) -> Any:
     return summed_with_zero(x) if jnp.issubdtype(x.dtype, jnp.integer) else x
 
 
+def fence(x: Any) -> Any:
+    """`x`, rounded to its own type. That changes nothing, but ends a kernel of XLA's library."""
+    info = jnp.finfo(x.dtype)
+    return lax.reduce_precision(x, exponent_bits=info.nexp, mantissa_bits=info.nmant)
+
+
 @jax.custom_batching.custom_vmap
 def _all(flags: Any) -> Any:
     return jnp.all(flags)

@@ -11,7 +11,7 @@ from typing import Any
 from graphlab.graph import Builder, Graph, Node, Value, drop_unused
 from graphlab.passes.layouts.orders import AxisOrders
 from graphlab.passes.layouts.regions import Layout, Move, lay_out
-from graphlab.passes.products import may_swap_operands
+from graphlab.passes.long_sums import is_long_and_thin
 from graphlab.passes.shapes import is_reshape
 
 _RULE = "rows_times_weights"
@@ -44,12 +44,17 @@ def _transposed_bytes(body: Graph, fixed: Collection[Value]) -> int:
     return total
 
 
+def _may_turn(product: Node) -> bool:
+    numbers = product.params["dimension_numbers"]
+    return not product.fixes_arithmetic and not is_long_and_thin(*product.inputs, numbers)
+
+
 def _turn(body: Graph, fixed: Collection[Value], *, freely: bool) -> Graph:
     """Unless `freely`, only weights are transposed, and neither rows nor results."""
     builder = Builder(body)
     for node in body.nodes:
         steady = [value in fixed or body.is_constant(value) for value in node.inputs]
-        if node.op == "dot_general" and steady.count(True) == 1 and may_swap_operands(node):
+        if node.op == "dot_general" and steady.count(True) == 1 and _may_turn(node):
             side = steady.index(True)
             weights, x = node.inputs[side], node.inputs[1 - side]
             contracted, (batch, _) = node.params["dimension_numbers"]

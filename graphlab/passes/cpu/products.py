@@ -21,6 +21,7 @@ from graphlab.passes.fusions.axes import (
     flat,
     fresh,
 )
+from graphlab.passes.long_sums import LONG_SUM, SHORT_SUM
 from graphlab.rewriting import (
     NO_MATCH,
     Decline,
@@ -82,7 +83,20 @@ def _is_matrix_vector(product: Node) -> Decline | None:
         return NO_MATCH
     if roles.stored[0].size % 2:
         return Decline("the matrix has an odd number of rows")
+    if not _parts(roles):
+        return Decline("its sums are too long to keep their digits in another order")
     return None
+
+
+def _parts(roles: _Roles) -> int | None:
+    """Into how many equal parts to cut the matrix, so that no part has a long sum."""
+    terms = count(roles.summed)
+    if terms <= LONG_SUM:
+        return 2
+    if roles.stored[0] not in roles.summed:
+        return 2 if terms <= 8 * LONG_SUM else None  # A row is summed in several vector lanes.
+    lengths = range(SHORT_SUM, SHORT_SUM // 16, -1)
+    return next((terms // length for length in lengths if terms % length == 0), None)
 
 
 def _in_halves(a: jax.Array, b: jax.Array, product: Node) -> jax.Array:
@@ -92,9 +106,10 @@ def _in_halves(a: jax.Array, b: jax.Array, product: Node) -> jax.Array:
     wide = jnp.promote_types(product.output.dtype, jnp.float32)
     params = {**arithmetic(product), "preferred_element_type": wide}
     if roles.stored[0] in roles.summed:
-        halves = large.array.reshape(2, -1, columns), vector.reshape(2, -1)
+        batch = _parts(roles)
+        halves = large.array.reshape(batch, -1, columns), vector.reshape(batch, -1)
         parts = lax.dot_general(*halves, (((1,), (1,)), ((0,), (0,))), **params)
-        result = parts[0] + parts[1]
+        result = parts[0] + parts[1] if batch == 2 else parts.sum(0)
     else:
         # Without the barrier XLA would see through the copies and undo the batch.
         twice = lax.optimization_barrier(jnp.stack([vector, vector]))

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 
 from graphlab.graph import Builder, Graph, Hit, Node, Value, current_target, everywhere, ops
 from graphlab.graph.builder import inline_calls
-from graphlab.passes.control.extremes import fragile_operands
-from graphlab.passes.cpu.kernels import is_wide_float, materialised
+from graphlab.graph.scratch import within_memory
+from graphlab.passes.cpu.kernels import materialised
 from graphlab.rewriting.derivatives import is_programs_own
 
 # Costs per element, in additions.
@@ -120,18 +120,19 @@ def _stored(x: Any) -> Any:
     return materialised(x.astype(jnp.promote_types(x.dtype, jnp.float32))).astype(x.dtype)
 
 
-def _is_sought(graph: Graph, value: Value) -> bool:
-    """Whether a gradient compares `value` with its maximum."""
-    local = is_wide_float(value.dtype) and not (value.is_symbolic or value.placement)
-    return local and any(reader.op == "eq" for reader in graph.users(value))
-
-
 def _store_shared(graph: Graph) -> Graph:
-    chosen = {value for value in fragile_operands(graph) if _is_sought(graph, value)}
-    if any(can_store(value) for node in graph.nodes for value in node.outputs):
-        flat, names = _as_xla_sees(graph)
-        chosen |= {names[value] for value in _worth_storing(flat, set(filter(can_store, names)))}
-    return store(graph, chosen, "store_shared") if chosen else graph
+    if not any(can_store(value) for node in graph.nodes for value in node.outputs):
+        return graph
+    flat, names = _as_xla_sees(graph)
+    chosen = {names[value] for value in _worth_storing(flat, set(filter(can_store, names)))}
+    sites = {node: "store_shared" for node in graph.nodes if not chosen.isdisjoint(node.outputs)}
+
+    def stored(nodes: Collection[Node]) -> Graph:
+        return store(
+            graph, chosen.intersection(v for n in nodes for v in n.outputs), "store_shared"
+        )
+
+    return within_memory(graph, sites, stored) if sites else graph
 
 
 def store(graph: Graph, chosen: Collection[Value], rule: str) -> Graph:

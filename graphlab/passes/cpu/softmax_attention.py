@@ -20,6 +20,7 @@ from graphlab.passes.cpu.blocks import block_sizes, by_blocks
 from graphlab.passes.cpu.kernels import if_all
 from graphlab.passes.fusions.attention_parts import STEPS, Attention, Part, Step
 from graphlab.passes.fusions.axes import Axis, Named, count
+from graphlab.rewriting.operands import scales_exactly
 
 _STAIRS = 4  # Each is compiled separately, and more would save little.
 _REACH = 2.0**26  # Far beyond any real score, and well short of the -1e9 of a mask.
@@ -95,7 +96,7 @@ def _prepared(attention: Attention, arrays: Arrays) -> tuple[list[Named], Applie
     k = matrices(attention.key, (*heads, keys), attention.depth)
     v = matrices(attention.value, (*heads, keys), attention.width)
     steps = list(attention.before)
-    while steps and steps[0].kind in ("scale", "divide") and _is_plain(steps[0]):
+    while steps and _shrinks_exactly(steps[0]):
         first = steps.pop(0)
         q = STEPS[first.kind](q, arrays[first.sides[0]].array)
     before, after = _applied(steps, arrays), _applied(attention.after, arrays)
@@ -128,12 +129,12 @@ def _in_blocks(
         first, then = (
             [(kind, [next(given) for _ in xs]) for kind, xs in s] for s in (before, after)
         )
-        scores = _apply(first, q.dot(k, order, precision=_precision(nodes[0], k)).array)
+        scores = _apply(first, q.dot(k, order, precision=_precision(nodes[0])).array)
         weights = jnp.exp(scores - scores.max(-1, keepdims=True))
         total = weights.sum(-1, keepdims=True)
         if then:
             weights = _apply(then, weights / total)
-        mixed = Named(weights, order).dot(v, outer, precision=_precision(nodes[-1], v)).array
+        mixed = Named(weights, order).dot(v, outer, precision=_precision(nodes[-1])).array
         return [Named(mixed if then else mixed / total, (*outer, value.names[-1]))]
 
     sides = [side for _, sides in (*before, *after) for side in sides]
@@ -220,9 +221,18 @@ def _apply(steps: Sequence[tuple[str, list[jax.Array]]], x: jax.Array) -> jax.Ar
     return x
 
 
-def _precision(product: Any, operand: Named) -> Any:
-    """The product's own precision, unless it spoke of narrower operands than these."""
-    return product.params["precision"] if product.inputs[0].dtype == operand.array.dtype else None
+def _shrinks_exactly(step: Step) -> bool:
+    """Whether a step may scale the queries instead of the scores, with no rounding or overflow."""
+    number = step.sides[0].number if step.kind in ("scale", "divide") else None
+    if not number or not scales_exactly(number):
+        return False
+    return 2.0**-20 <= abs(number if step.kind == "scale" else 1 / number) <= 1
+
+
+def _precision(product: Any) -> Any:
+    """The product's own precision, unless it is an algorithm for operands that are now wider."""
+    precision = product.params["precision"]
+    return precision if isinstance(precision, tuple) else None
 
 
 def _is_plain(step: Step) -> bool:

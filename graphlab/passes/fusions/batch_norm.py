@@ -23,12 +23,11 @@ from graphlab.rewriting import (
 
 _MOST_STEPS = 6  # A bias, the mean, the deviation, the gain and the offset, with one to spare.
 _SCALING = ("mul", "div")
-# Each step's op, and the scale or shift that it amounts to when it is the first of its kind.
-_STEPS: dict[str, tuple[Callable[..., jax.Array], Callable[..., jax.Array]]] = {
-    "add": (lax.add, jnp.asarray),
-    "sub": (lax.sub, lax.neg),
-    "mul": (lax.mul, jnp.asarray),
-    "div": (lax.div, lax.reciprocal),
+_STEPS: dict[str, Callable[..., jax.Array]] = {
+    "add": lax.add,
+    "sub": lax.sub,
+    "mul": lax.mul,
+    "div": lax.div,
 }
 
 
@@ -52,13 +51,10 @@ BATCH_NORM = _pattern()
 
 @dataclasses.dataclass(frozen=True)
 class Norm:
-    """A norm's steps, and where its channel lies: in the result, and in which operand and axis."""
+    """A norm's steps, and where its channel lies in the product's result."""
 
     steps: tuple[str, ...]
     axis: int
-    side: int
-    weight_axis: int
-    folds: bool
     shape: tuple[int, ...]
 
 
@@ -80,8 +76,8 @@ def analyse(match: Match) -> Decline | dict[str, Any]:
     axis = channel_of((turn or product).output, raw, vectors)
     if axis is None:
         return NO_MATCH
-    place = _weight_axis(product, turn.params["permutation"][axis] if turn else axis)
-    if place is None or not jnp.issubdtype(raw.dtype, jnp.floating):
+    is_channel = _is_channel(product, turn.params["permutation"][axis] if turn else axis)
+    if not is_channel or not jnp.issubdtype(raw.dtype, jnp.floating):
         return NO_MATCH
     if not all(_is_parameter(match.graph, vector.value) for vector in vectors):
         if raw.size == vectors[0].size:
@@ -89,12 +85,7 @@ def analyse(match: Match) -> Decline | dict[str, Any]:
         return Decline("its statistics are computed from the data, as in training mode")
     if raw.dtype.itemsize < 4:
         return Decline(f"a folded scale would be rounded to {raw.dtype}")
-    weights = product.inputs[place[0]]
-    folds = weights.dtype == raw.dtype and match.graph.is_constant(weights)
-    folds = folds and all(
-        v.is_constant for v, s in zip(vectors, steps, strict=True) if s in _SCALING
-    )
-    norm = Norm(steps, axis, *place, folds, bound[f"step{present[-1]}"].output.shape)
+    norm = Norm(steps, axis, bound[f"step{present[-1]}"].output.shape)
     return {"norm": norm, "arrays": [bound["left"], bound["right"], *vectors]}
 
 
@@ -108,19 +99,12 @@ def channel_of(result: Value, raw: Operand, vectors: Sequence[Operand]) -> int |
     return dict(zip(lined_up, own, strict=True)).get(*varying) if len(varying) == 1 else None
 
 
-def _weight_axis(product: Node, axis: int) -> tuple[int, int] | None:
-    """The operand, and its axis, that alone give the product's result this axis."""
+def _is_channel(product: Node, axis: int) -> bool:
+    """Whether one operand alone gives the product's result this axis, as weights do."""
     numbers = product.params["dimension_numbers"]
     if product.op == "conv_general_dilated":
-        return (1, numbers.rhs_spec[0]) if axis == numbers.out_spec[1] else None
-    contracted, batch = numbers
-    free = [
-        (side, a)
-        for side, operand in enumerate(product.inputs)
-        for a in range(operand.ndim)
-        if a not in (*contracted[side], *batch[side])
-    ]
-    return free[axis - len(batch[0])] if axis >= len(batch[0]) else None
+        return bool(axis == numbers.out_spec[1])
+    return axis >= len(numbers[1][0])
 
 
 def _is_parameter(graph: Graph, value: Value) -> bool:
@@ -141,27 +125,27 @@ def folded(
 ) -> tuple[Callable[..., jax.Array], list[jax.Array]]:
     """The product and its norm as a function, and the arguments to apply it to.
 
-    Constant weights take the scale, and one bias remains. Otherwise a scale and a shift do.
+    Adjacent scales become one. No scale moves ahead of a shift or into the weights, since a
+    difference of rounded terms could cancel where the original's did not.
     """
 
     def along(vector: jax.Array, axis: int) -> jax.Array:
         return vector.reshape([vector.size if a == axis else 1 for a in range(product.output.ndim)])
 
-    operands = list(arrays[:2])
-    totals: dict[str, jax.Array] = {}
+    steps: list[str] = []
+    vectors: list[jax.Array] = []
     for step, array in zip(norm.steps, arrays[2:], strict=True):
-        vector, (apply, alone) = along(array, norm.axis), _STEPS[step]
-        own = "scale" if step in _SCALING else "shift"
-        if own == "scale" and "shift" in totals:
-            totals["shift"] = apply(totals["shift"], vector)
-        totals[own] = apply(totals[own], vector) if own in totals else alone(vector)
-    if norm.folds:
-        weights, scale = operands[norm.side], totals.pop("scale")
-        shape = [scale.size if a == norm.weight_axis else 1 for a in range(weights.ndim)]
-        operands[norm.side] = lax.mul(weights, scale.reshape(shape))
+        vector = along(array, norm.axis)
+        if step in _SCALING and steps[-1:] == ["mul"]:
+            vectors[-1] = _STEPS[step](vectors[-1], vector)
+        else:
+            steps.append("mul" if step == "div" else step)
+            vectors.append(lax.reciprocal(vector) if step == "div" else vector)
 
-    def normed(left: jax.Array, right: jax.Array, shift: jax.Array, *scale: jax.Array) -> jax.Array:
-        y = turn(product(left, right)) if turn else product(left, right)
-        return lax.add(lax.mul(y, *scale) if scale else y, shift).reshape(norm.shape)
+    def normed(left: jax.Array, right: jax.Array, *vectors: jax.Array) -> jax.Array:
+        y: jax.Array = turn(product(left, right)) if turn else product(left, right)
+        for step, vector in zip(steps, vectors, strict=True):
+            y = _STEPS[step](y, vector)
+        return y.reshape(norm.shape)
 
-    return normed, [*operands, totals.pop("shift"), *totals.values()]
+    return normed, [*arrays[:2], *vectors]

@@ -34,8 +34,8 @@ class _Activation:
 
 @rule(BATCH_NORM, where=analyse)
 def conv_bn(arrays: Sequence[jax.Array], norm: Norm, product: Node, turn: Node | None) -> Any:
-    """A convolution or product, then inference batch norm -> new weights and one bias, or for
-    weights that are passed in, one scale and shift. Floats move by rounding."""
+    """A convolution or product, then inference batch norm -> one op with a single scale, which
+    still follows the subtraction of the mean. Floats move by rounding."""
     normed, arguments = folded(arrays, norm, product, turn)
     return fused("conv_bn", normed, *arguments)
 

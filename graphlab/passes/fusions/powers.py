@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from graphlab.graph import Value, ops
+from graphlab.graph import Value, compat, current_target, ops
 from graphlab.rewriting import (
     NO_MATCH,
     AnyOf,
@@ -29,6 +29,7 @@ MAX_EXPONENT = 4.5
 _ONE_STEP = (-1, -0.5, 0.5, 1, 2)
 _KEEPS_SIGN = ops.VIEWS | {"add", "mul", "div", "reduce_sum", "sqrt", "convert_element_type"}
 _SIGN_SEARCH = 8
+_MOST_STORED = 12 * 2**20
 
 
 def _is_float(x: Operand) -> Decline | None:
@@ -84,11 +85,22 @@ def _is_offset(graph: Producers, value: Value) -> bool:
     return any((uniform(graph, term)[0] or 0) >= jnp.finfo(value.dtype).tiny for term in terms)
 
 
+def _must_stay_fused(x: Operand) -> bool:
+    """Whether `x` is far larger than the program's arguments, as all their pairs are."""
+    if not compat.XLA_STORES_SHARED_OPERANDS or current_target().platform != "cpu":
+        return False
+    if x.value.is_symbolic or x.value.nbytes <= _MOST_STORED:
+        return False
+    return all(4 * value.size < x.size for value in x.graph.inputs if not value.is_symbolic)
+
+
 def _small_exponent(x: Operand, c: Any) -> Any:
     if not is_float(x.dtype) or not 0 < abs(c) <= MAX_EXPONENT or 2 * c % 1:
         return NO_MATCH
     if x.dtype.itemsize < 4 and c not in _ONE_STEP:
         return Decline(f"in {x.dtype}, repeated products would round more, and could overflow")
+    if c not in _ONE_STEP and _must_stay_fused(x):
+        return Decline("XLA would keep so large a base in memory if it were read several times")
     unsigned = is_unsigned(x.graph, x.value)
     return {"unsigned": unsigned, "positive": unsigned and _is_offset(x.graph, x.value)}
 

@@ -18,9 +18,10 @@ from graphlab.rewriting import (
     Pattern,
     Scalar,
     find,
+    fused,
     rule,
 )
-from graphlab.rewriting.operands import is_float
+from graphlab.rewriting.operands import is_float, scales_exactly
 from graphlab.rewriting.patterns import Like
 
 MAX_SCALE = 2.0**20
@@ -56,7 +57,7 @@ def _unsafe(factors: list[float], dtypes: set[Any]) -> Decline | None:
         return Decline("in so narrow a type, the scale may be what prevents an overflow")
     if not all(1 / MAX_SCALE <= abs(c) <= MAX_SCALE for c in (*factors, math.prod(factors))):
         return Decline("so large or small a scale may be what prevents an overflow")
-    if np.dtype(jnp.bfloat16) in dtypes and any(abs(math.frexp(c)[0]) != 0.5 for c in factors):
+    if np.dtype(jnp.bfloat16) in dtypes and not all(map(scales_exactly, factors)):
         return Decline("in bfloat16, only a power of two moves without more rounding")
     return None
 
@@ -96,16 +97,35 @@ def _destination(a: Operand, b: Operand, dot: Node, turn: Node | None, match: Ma
             return NO_MATCH
     if list(factors) == [place]:
         return NO_MATCH
+    # An operand that was exact must stay so: differences of it would magnify its rounding.
+    scale = math.prod(factors.values())
+    exact = all(scales_exactly(c) for name, c in factors.items() if name != "result")
+    settled = exact and not scales_exactly(scale) and place != "result"
+    place = "result" if settled else place
     refusal = _unsafe(list(factors.values()), {value.dtype for value in values})
     shape = match.root.output.shape
-    return refusal or {"place": place, "scale": math.prod(factors.values()), "shape": shape}
+    return refusal or {"place": place, "scale": scale, "shape": shape, "settled": settled}
 
 
 @rule(AnyOf(*_scaled(Maybe("transpose", _DOT, name="turn"), "result"), _DOT), where=_destination)
 def matmul_scale(
-    a: Any, b: Any, dot: Node, turn: Node | None, place: str, scale: float, shape: tuple[int, ...]
+    a: Any,
+    b: Any,
+    dot: Node,
+    turn: Node | None,
+    place: str,
+    scale: float,
+    shape: tuple[int, ...],
+    settled: bool,
 ) -> Any:
-    """Constant factors of a product become one, in a constant or the smallest array. Rounds."""
-    result = dot(a * scale if place == "a" else a, b * scale if place == "b" else b)
-    result = turn(result) if turn else result
-    return (result * scale if place == "result" else result).reshape(shape)
+    """Constant factors of a product become one, in a constant or the smallest array. Rounds.
+
+    A factor that would be the first to round an operand goes on the result.
+    """
+
+    def scaled(a: Any, b: Any) -> Any:
+        result = dot(a * scale if place == "a" else a, b * scale if place == "b" else b)
+        result = turn(result) if turn else result
+        return (result * scale if place == "result" else result).reshape(shape)
+
+    return fused("matmul_scale", scaled, a, b) if settled else scaled(a, b)

@@ -11,6 +11,7 @@ from jax import lax
 from graphlab.graph import Graph, Node, Value, ops
 from graphlab.passes.layouts.elementwise import is_elementwise, reapply
 from graphlab.passes.layouts.regions import Layout, Move
+from graphlab.passes.long_sums import is_long_and_thin
 
 _WINDOWED = {
     "reduce_window_max",
@@ -60,6 +61,8 @@ class AxisOrders:
         if all(order == tuple(sorted(order)) for order in held):
             return None
         if node.op == "dot_general":
+            if is_long_and_thin(*node.inputs, node.params["dimension_numbers"]):
+                return None  # How many digits its sums keep depends on the layout.
             orders = self._left_factor(node, held[0]), held[1]
             return _product(node, *(self._batch_first(node, *pair) for pair in enumerate(orders)))
         if node.op in ("reshape", "squeeze") and (

@@ -7,11 +7,12 @@ the regions that save more conversions than they add.
 
 import collections
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 from graphlab.graph import Builder, Graph, Hit, Node, Value
 from graphlab.graph.partition import Partition
+from graphlab.graph.scratch import within_memory
 
 Layout = tuple[int, ...]
 
@@ -45,7 +46,11 @@ class Layouts(Protocol):
 def lay_out(graph: Graph, layouts: Layouts, rule: str) -> Graph:
     """Rewrite the regions that gain, each as one hit of `rule`."""
     moves, regions = _plan(graph, layouts)
-    return _apply(graph, layouts, moves, regions, rule) if regions else graph
+
+    def applied(chosen: Collection[Node]) -> Graph:
+        return _apply(graph, layouts, moves, [r for r in regions if r[0] in chosen], rule)
+
+    return within_memory(graph, {r[0]: rule for r in regions}, applied) if regions else graph
 
 
 def _plan(graph: Graph, layouts: Layouts) -> tuple[dict[Node, Move], list[tuple[Node, ...]]]:

@@ -62,7 +62,7 @@ def test_what_a_gradient_compares_with_its_maximum_is_stored():
 
     unrolled = graphlab.O3.choosing({"fuse_steps": "2"})
     run = check(unrolled, jax.grad(peaks), normal(64, 3), normal(8, 3), grad=False)
-    assert (run.hits["store_shared"], run.hits["fuse_steps"]) == (1, 1)  # The backward loop.
+    assert (run.hits["avoid_miscompiles"], run.hits["fuse_steps"]) == (1, 1)  # The backward loop.
 
 
 def test_special_values_are_stored_as_they_are():

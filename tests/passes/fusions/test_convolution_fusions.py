@@ -54,20 +54,19 @@ def counts(run):
         lambda x: norm(jax.vmap(lambda row: W[0, 0] @ row)(x[0, 0])),
     ],
 )
-def test_constant_weights_take_the_scale(fn):
+def test_the_scales_of_a_norm_become_one(fn):
     run = check([*FUSE, passes.fold_constants], fn, X)
     assert counts(run) == {"conv_bn": 1}
-    assert ops_of(run.graph).count("add") == 1
-    assert {"mul", "div", "sub"}.isdisjoint(ops_of(run.graph))
+    assert [op for op in ops_of(run.graph) if op in ("mul", "div")] == ["mul"]
 
 
-def test_weights_passed_in_leave_one_scale_and_shift():
+def test_the_mean_is_subtracted_before_the_scale():
     def fn(x, w, mean, var, gain):
         return (conv(x, w) - mean) * lax.rsqrt(var) * gain + OFFSET
 
     run = check(FUSE, fn, X, W, MEAN, VAR, GAIN)
     (node,) = (node for node in run.graph.nodes if node.op == "conv_bn")
-    assert ops_of(node.bodies[0]) == ["conv_general_dilated", "mul", "add"]
+    assert ops_of(node.bodies[0]) == ["conv_general_dilated", "sub", "mul", "add"]
 
 
 @pytest.mark.parametrize(

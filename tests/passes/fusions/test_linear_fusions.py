@@ -94,9 +94,10 @@ def scaled_shapes(run):
 @pytest.mark.parametrize(
     "fn, shape",
     [
-        (lambda x, w: (x @ w) * 0.3, W.shape),
+        (lambda x, w: (x @ w) * 0.25, W.shape),
+        (lambda x, w: (x @ w) * 0.3, (5, 4)),  # It would round an operand that was exact.
         (lambda x, w: (2 * x) @ (w / 3) * 5, W.shape),
-        (lambda x, w: (x @ w).T / 7, W.shape),
+        (lambda x, w: (x @ w).T / 8, W.shape),
         (lambda x, w: (x.T * 0.3) @ (x * 0.3), (3, 3)),
     ],
 )
@@ -113,7 +114,7 @@ def test_a_scale_disappears_into_constant_weights():
 
 def test_shared_weights_are_not_copied_for_each_scale():
     w = normal(30, 40)
-    run = check(passes.fuse, lambda x, y: ((x @ w) * 2, (y @ w) * 3), normal(30), normal(2, 30))
+    run = check(passes.fuse, lambda x, y: ((x @ w) * 2, (y @ w) * 4), normal(30), normal(2, 30))
     assert scaled_shapes(run) == [(30,), (2, 30)]
 
 

@@ -37,11 +37,13 @@ _ERFC = (-0.0590979196, 0.0483248941, 0.0953287294, -0.103000593, -0.171868054, 
 # log(1 + e) / e on [0, 1].
 _LOG1P = (0.00523262407, -0.0295049575, 0.0782254938, -0.136632069, 0.191059885, -0.248429775,
           0.333190962, -0.499994931, 0.99999997)  # fmt: skip
-# (sin(r) / r - 1) / r^2 in r^2, for r up to 1.6; and the same of atan, for r up to 1.
-_SINE = (2.62940969e-06, -0.0001982099, 0.0083332281, -0.166666658)
+# (sin(r) / r - 1) / r^2 and (cos(r) - 1) / r^2 in r^2, for r up to 0.8; the first also of atan, for
+# r up to 1.
+_SINE = (-0.00019503078, 0.00833207095, -0.166666532)
+_COSINE = (2.43677115e-05, -0.00138865101, 0.0416666148, -0.5)
 _ARCTANGENT = (-0.00242271776, 0.0136523241, -0.0361095977, 0.0627062713, -0.0866664438,
                0.110363021, -0.142788935, 0.199997551, -0.333333318)  # fmt: skip
-# Pieces of pi so short that their products with a count of half turns are exact.
+# Pieces of pi so short that their products with a count of quarter turns are exact.
 _PI = (3.140625, 0.0009670257568359375, 6.277114152908325e-07, 1.2154201256553421e-10)
 _LARGEST_ANGLE = 8192
 
@@ -69,6 +71,7 @@ def _erfc(x: Any) -> Any:
     z = lax.abs(x)
     t = 2 / (2 + z)
     tail = lax.exp(-z * z) * (t * _polynomial(_ERFC, t - 0.5))
+    tail = jnp.where((z == 0) | (tail > 1), 1, tail)
     return lax.select(x < 0, 2 - tail, tail)
 
 
@@ -109,11 +112,13 @@ def softplus_slope(x: Any) -> Any:
 
 
 def _near_zero(x: Any, cosine: bool) -> Any:
-    whole = lax.round(x * (1 / math.pi) + 0.5 * cosine, lax.RoundingMethod.TO_NEAREST_EVEN)
-    turns = whole - 0.5 if cosine else whole
-    r = functools.reduce(lambda rest, piece: rest - turns * piece, _PI, x)
-    y = r + r * (r * r) * _polynomial(_SINE, r * r)
-    y = lax.select(whole.astype(np.int32) & 1 == 1, -y, y)
+    """Near a peak the result is 1 less a small term, so it never leaves [-1, 1]."""
+    quarters = lax.round(x * (2 / math.pi), lax.RoundingMethod.TO_NEAREST_EVEN)
+    r = functools.reduce(lambda rest, piece: rest - quarters * (piece / 2), _PI, x)
+    quadrant, square = quarters.astype(np.int32) + int(cosine), r * r
+    near_peak = 1 + square * _polynomial(_COSINE, square)
+    y = lax.select(quadrant & 1 == 1, near_peak, r + r * square * _polynomial(_SINE, square))
+    y = lax.select(quadrant & 2 == 2, -y, y)
     return y if cosine else lax.select(x == 0, x, y)
 
 

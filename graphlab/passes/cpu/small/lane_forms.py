@@ -15,7 +15,7 @@ from jax import lax
 
 from graphlab.graph import Graph, Node, Value, ops
 from graphlab.passes.algebra.labels import Labels, arranged, contract, is_plain, operand_labels
-from graphlab.passes.cpu.kernels import is_wide_float
+from graphlab.passes.cpu.kernels import fence, is_wide_float
 from graphlab.passes.cpu.small.products import can_expand, expanded, sizes
 from graphlab.passes.layouts.elementwise import is_elementwise, reapply
 from graphlab.rewriting import with_derivative_of
@@ -69,16 +69,11 @@ def largest(node: Node) -> Value:
 def _fenced(x: Any, node: Node) -> Any:
     """An operand, such that the gradient's sum over its broadcast gets a kernel of its own.
 
-    XLA in JAX 0.10 miscompiles some library kernels that hold two such sums. It ends a kernel at
-    a `reduce_precision`, which here changes nothing.
+    XLA in JAX 0.10 miscompiles some library kernels that hold two such sums.
     """
     spreads = is_elementwise(node) or node.op == "broadcast_in_dim"
     if not (spreads and is_wide_float(x.dtype) and 1 < x.size < node.outputs[0].size):
         return x
-    info = jnp.finfo(x.dtype)
-    fence = functools.partial(
-        lax.reduce_precision, exponent_bits=info.nexp, mantissa_bits=info.nmant
-    )
     return with_derivative_of(fence, lambda x: x)(x)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from jax import lax
@@ -19,6 +19,7 @@ from graphlab.graph import (
     trace,
 )
 from graphlab.graph.partition import Partition
+from graphlab.graph.scratch import within_memory
 from graphlab.passes.algebra.labels import arranged
 from graphlab.passes.control.extremes import fragile_operands
 from graphlab.passes.cpu.kernels import materialised
@@ -154,8 +155,15 @@ def _move_regions(graph: Graph) -> Graph:
         for region in (_trimmed(graph, region) for region in _regions(graph))
         if sum(map(_gain, region)) >= _cost(graph, region) + _LEAST_GAIN
     ]
-    if not regions:
-        return graph
+    ends = {region[-1]: region for region in regions}
+
+    def moved(chosen: Collection[Node]) -> Graph:
+        return _moved(graph, [region for end, region in ends.items() if end in chosen])
+
+    return within_memory(graph, dict.fromkeys(ends, _RULE), moved) if regions else graph
+
+
+def _moved(graph: Graph, regions: Sequence[list[Node]]) -> Graph:
     builder = Builder(graph)
     region_of = {node: region for region in regions for node in region}
     inside, fragile = set(region_of), set(fragile_operands(graph))

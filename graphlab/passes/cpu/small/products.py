@@ -10,6 +10,7 @@ from jax import lax
 from graphlab.graph import Node
 from graphlab.passes.algebra.labels import Labels, arranged, contract, is_plain, operand_labels
 from graphlab.passes.cpu.kernels import SMALLEST_LIBRARY_CALL, fused_sum, is_wide_float
+from graphlab.passes.long_sums import in_short_sums
 from graphlab.rewriting import NO_MATCH, Decline, Op, alternatives, with_derivative_of
 
 _PRODUCT = Op("dot_general", "a", "b", name="product")
@@ -31,7 +32,6 @@ def can_expand(product: Node) -> bool:
         is_plain(product)
         and is_wide_float(product.output.dtype)
         and all(value.dtype == product.output.dtype for value in product.inputs)
-        and isinstance(product.params["precision"], tuple | None)
         and sizes(product)[3] <= _MOST_TERMS
     )
 
@@ -90,7 +90,7 @@ def _sums_leading_axes(product: Node) -> Decline | None:
 def _as_matrices(a: Any, b: Any, product: Node) -> Any:
     terms = sizes(product)[3]
     numbers = ((0,), (0,)), ((), ())
-    result = product(a.reshape(terms, -1), b.reshape(terms, -1), dimension_numbers=numbers)
+    result = in_short_sums(product, a.reshape(terms, -1), b.reshape(terms, -1), numbers)
     return result.reshape(product.output.shape)
 
 

@@ -58,10 +58,27 @@ def _in_place_of(node: Node, fast: Callable[..., Any], *operands: Any) -> Any:
     return [_back(y, value.shape) for y, value in zip(results, node.outputs, strict=True)]
 
 
+def _unless_doubtful(node: Node, sound: Any, results: tuple[Any, ...], *operands: Any) -> Any:
+    """`results` if they are all `sound`, and else LAPACK's.
+
+    Whether a singular matrix fails, and which entries that or a NaN spoils, depends on the LAPACK
+    at hand, so it is asked.
+    """
+    return if_all(sound, lambda: results, lambda: _by_lapack(node, *operands))
+
+
+def _survives(pivots: Any, subtracted: Any) -> Any:
+    """Whether each pivot is finite, and more than the rounding of what was `subtracted` from it."""
+    return (pivots > 4 * jnp.finfo(pivots.dtype).eps * subtracted) & (pivots < jnp.inf)
+
+
 def _lu(node: Node, a: Any) -> Any:
-    # Which entries a NaN spoils depends on the pivots that LAPACK takes for it, so it is asked.
     def fast(a: Any) -> Any:
-        return if_all(jnp.isfinite(a), elimination.lu, functools.partial(_by_lapack, node), a)
+        results = elimination.lu(a)
+        sizes, sound = abs(results[0]), jnp.isfinite(a).all((0, 1))
+        for k in range(len(a)):
+            sound &= _survives(sizes[k, k], sum(sizes[k, j] * sizes[j, k] for j in range(k)))
+        return _unless_doubtful(node, sound, results, a)
 
     return _in_place_of(node, fast, a)
 
@@ -74,11 +91,9 @@ def tiny_lu(node: Node) -> str | Decline:
 
 def _cholesky(node: Node, a: Any) -> Any:
     def fast(a: Any) -> Any:
-        # Which entries a failure spoils depends on the LAPACK at hand, so it is asked.
         factor = elimination.cholesky(a)
-        last = factor[-1, -1]
-        succeeded = (last > 0) & (last < jnp.inf)
-        return if_all(succeeded, lambda x: (x,), lambda _: _by_lapack(node, a), factor)
+        sound = jnp.stack([_survives(factor[k, k] ** 2, a[k, k]) for k in range(len(a))])
+        return _unless_doubtful(node, sound, (factor,), a)
 
     return _in_place_of(node, fast, a)
 
@@ -95,7 +110,7 @@ def _substitution(node: Node, a: Any, b: Any) -> Any:
     left = node.params["left_side"]
     flipped = node.params["transpose_a"] == left
 
-    def fast(a: Any, b: Any) -> Any:
+    def solved(a: Any, b: Any) -> Any:
         a, b = a.swapaxes(0, 1) if flipped else a, b if left else b.swapaxes(0, 1)
         # Vectors run along the batch, or along the right-hand sides if there are more of those.
         along_batch = b.shape[2] >= b.shape[1]
@@ -106,7 +121,11 @@ def _substitution(node: Node, a: Any, b: Any) -> Any:
             unit_diagonal=node.params["unit_diagonal"],
         )
         x = x if along_batch else x.swapaxes(1, 2)
-        return (x if left else x.swapaxes(0, 1),)
+        return x if left else x.swapaxes(0, 1)
+
+    def fast(a: Any, b: Any) -> Any:
+        x = solved(a, b)
+        return _unless_doubtful(node, jnp.isfinite(x), (x,), a, b)
 
     return _in_place_of(node, fast, a, b)
 

@@ -4,6 +4,7 @@ Which outputs a non-finite weight spoils follows XLA's CPU kernels. They multipl
 weight like any other element, and so do these forms, except where a docstring says otherwise.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from jax import lax
 from graphlab.graph import fused
 from graphlab.passes.convolution import Convolution
 from graphlab.passes.cpu.windows.slices import combine, pad, shift, shifts
+from graphlab.passes.long_sums import in_short_sums, running_sum
 from graphlab.passes.sliding import Slide, Window, places, taps
 
 
@@ -45,15 +47,15 @@ def by_blocks(conv: Convolution, x: jax.Array, w: jax.Array, layout: str) -> jax
     counts = [whole.size // part.size for whole, part in zip(window, block, strict=True)]
     extent = [n // count for n, count in zip(w.shape, counts, strict=True)]
 
-    def add_block(total: jax.Array, number: Any) -> tuple[jax.Array, None]:
+    def block_sum(number: Any) -> jax.Array:
         first = [k * s.size for k, s in zip(_unravel(number, counts), block, strict=True)]
         start = [k * slide.dilation for k, slide in zip(first, block, strict=True)]
         covered = _take(padded, start, [slide.length for slide in block])
-        return total + _weighted_sum(covered, _take(w, first, extent), block), None
+        return _weighted_sum(covered, _take(w, first, extent), block)
 
     channels = [n if slide.size == 1 else 1 for n, slide in zip(w.shape, window, strict=True)]
     zeros = jnp.zeros(jnp.broadcast_shapes([slide.steps for slide in window], channels), x.dtype)
-    total, _ = lax.scan(add_block, zeros, np.arange(math.prod(counts), dtype=np.int32))
+    total = running_sum(block_sum, math.prod(counts), zeros)
     return conv.result(total.sum(0, dtype=x.dtype), layout)
 
 
@@ -220,9 +222,10 @@ def _take(x: jax.Array, start: Sequence[Any], shape: Sequence[int]) -> jax.Array
     return lax.dynamic_slice(x, start, shape, allow_negative_indices=False)
 
 
-def _contract(conv: Convolution, x: jax.Array, w: jax.Array) -> jax.Array:
+def _contract(conv: Convolution, x: jax.Array, w: jax.Array) -> Any:
+    product = functools.partial(lax.dot_general, precision=conv.precision)
     if conv.g == 1:
         x, w = x.reshape(-1, conv.n), w.reshape(-1, conv.o)
-        return lax.dot_general(x, w, (((0,), (0,)), ((), ())), conv.precision)
+        return in_short_sums(product, x, w, (((0,), (0,)), ((), ())))
     x, w = x.reshape(-1, conv.g, conv.n), w.reshape(-1, conv.g, conv.o)
-    return lax.dot_general(x, w, (((0,), (0,)), ((1,), (1,))), conv.precision)
+    return in_short_sums(product, x, w, (((0,), (0,)), ((1,), (1,))))

@@ -4,6 +4,7 @@ XLA's kernel gathers patches and multiplies them by the weights. That is near th
 when a group has many input and output channels, and tens of times slower when it has few.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -15,6 +16,7 @@ import jax.numpy as jnp
 from graphlab.graph import Node, compat
 from graphlab.passes.convolution import Convolution
 from graphlab.passes.cpu.windows import convolution_forms as forms
+from graphlab.passes.long_sums import blockwise
 from graphlab.passes.sliding import places, taps
 from graphlab.rewriting import NO_MATCH, Decline, Op, Rule, alternatives, with_derivative_of
 
@@ -23,6 +25,7 @@ Choice = str | Decline
 
 MOST_TERMS = 81  # XLA compiles a longer sum slowly, and at some point stops vectorising it.
 MOST_COPIED = 14 << 20  # Elements; a larger copy of an image would raise the peak memory too far.
+_MOST_AT_ONCE = 11 << 20  # Elements of a batch.
 LAYOUTS = {"groups_last": "n * o g", "channels_last": "n * g o", "space_last": "n g o *"}
 TOO_LARGE = Decline("a rearranged copy of the image would take too much memory")
 FAST_ENOUGH = Decline("XLA's own kernel is as fast for these sizes")
@@ -70,6 +73,23 @@ def _rule(options: dict[str, Callable[..., Any]]) -> Callable[[Callable[..., Cho
     return define
 
 
+def _images_at_a_time(conv: Convolution) -> int | None:
+    """For a batch too large to copy at once, the size of the equal parts in which to take it."""
+    if conv.is_kernel_gradient or any(not layout.startswith("n ") for layout in conv.layouts[::2]):
+        return None
+    pixels = math.prod(slide.padded for slide in conv.window)
+    image = conv.g * max(conv.i * pixels, conv.o * places(conv.window))
+    if any(map(jax.export.is_symbolic_dim, (conv.n, image))) or conv.n * image <= _MOST_AT_ONCE:
+        return None
+    most = max(1, _MOST_AT_ONCE // 8 // image)
+    return next(n for n in range(most, 0, -1) if conv.n % n == 0) if conv.n > 1 else None
+
+
+def _in_parts(form: Form, conv: Convolution, images: int, x: jax.Array, w: jax.Array) -> Any:
+    part = functools.partial(form, dataclasses.replace(conv, n=images))
+    return blockwise(part, (x, w), (0, None), images, joined_along=0)
+
+
 def _form(
     form: Form,
     *,
@@ -81,6 +101,8 @@ def _form(
     def replacement(x: jax.Array, w: jax.Array, node: Node, conv: Convolution) -> Any:
         if not needs(conv):
             return Decline("that form does not fit this convolution")
+        if images := _images_at_a_time(conv):
+            return with_derivative_of(node, functools.partial(_in_parts, form, conv, images))(x, w)
         fast = functools.partial(form, conv)
         return fast(x, w) if quick_derivative(conv) else with_derivative_of(node, fast)(x, w)
 

@@ -11,6 +11,7 @@ from jax import lax
 
 from graphlab.passes.cpu.kernels import materialised
 from graphlab.passes.cpu.windows.slices import combine, pad, shifts
+from graphlab.passes.slicing import pad_and_crop
 from graphlab.passes.sliding import Slide, Window, taps
 
 Binary = Callable[[jax.Array, jax.Array], jax.Array]
@@ -70,7 +71,7 @@ def scatter_to_winners(source: jax.Array, x: jax.Array, window: Window, op: Bina
     lengths = [cells.steps * s.stride for s, cells in zip(window, covering, strict=True)]
     total = combine(lax.add, terms).reshape(lengths)
     edges = [(-s.low, s.length + s.low - n, 0) for s, n in zip(window, lengths, strict=True)]
-    return lax.pad(total, np.zeros((), total.dtype), edges) if np.any(edges) else total
+    return pad_and_crop(total, np.zeros((), total.dtype), edges) if np.any(edges) else total
 
 
 def _winners(x: jax.Array, window: Window, op: Binary) -> jax.Array:

@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 
 from graphlab.passes.cpu.kernels import materialised
+from graphlab.passes.slicing import pad_and_crop
 from graphlab.passes.sliding import Window, taps
 
 
@@ -14,7 +15,7 @@ def pad(x: jax.Array, window: Window, fill: float = 0) -> jax.Array:
     """`x` with the window's padding and holes written out."""
     config = [(s.low, s.high, s.input_dilation - 1) for s in window]
     if any(map(any, config)):
-        x = lax.pad(x, np.asarray(fill, x.dtype), config)
+        x = pad_and_crop(x, np.asarray(fill, x.dtype), config)
     elif any(slide.size > slide.stride for slide in window):
         x = materialised(x)  # Padding makes XLA store an array; without it, this does.
     # Without the barrier XLA pushes slices through the padding, and recomputes `x` for each.
