@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import inspect
+import warnings
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -13,8 +14,11 @@ from graphlab.graph import Pass
 from graphlab.levels import LEVELS, O2, O3
 from graphlab.measure.fingerprints import stable_text
 from graphlab.pipeline import Pipeline, as_pipeline, name_of, pipeline, stages
+from graphlab.rewriting import Rule
 from graphlab.rewriting.traced import TracedPattern
 from graphlab.studies.xla_options import require_harmless
+
+_BORROWED = "graphlab:"  # Begins the hash of a user's pass that has built-in parts.
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,11 @@ def _build(recipe: Recipe, own: Sequence[Pass]) -> Pass:
         namesakes = [_edited(given, recipe) for given in own if name_of(given) == name]
         if same := [given for given in namesakes if source_hash(given) == recipe.source]:
             return same[0]
+        # Version 0.1.0 hashed its own code too, so such a hash can no longer be checked.
+        borrowing = [given for given in namesakes if source_hash(given).startswith(_BORROWED)]
+        if borrowing and not recipe.source.startswith(_BORROWED):
+            warnings.warn(f"The file is too old to tell if `{name}` has changed.", stacklevel=2)
+            return borrowing[0]
         if namesakes:
             raise ValueError(f"Your pass `{name}` has changed since this pipeline was saved.")
         raise ValueError(f"`{name}` is your own pass, and no file holds code: add passes=[{name}].")
@@ -128,12 +137,27 @@ def _outline(item: Any) -> Hashable:
 
 def source_hash(item: Any) -> str:
     """A name for a pass or a function, from its source and the plain values bound to it."""
-    return hashlib.sha256("\n".join(_sources(item)).encode()).hexdigest()[:16]
+    parts = list(_sources(item))
+    borrows = any(part.startswith(_BORROWED) for part in parts)
+    return _BORROWED * borrows + hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+
+
+def _is_built_in(thing: Any) -> bool:
+    if isinstance(thing, Rule):  # `choosing` copies a rule, but not its pattern.
+        return any(thing.pattern is rule.pattern for rule in _built_in_rules())
+    return any(thing is item for item in _catalogue().values())
+
+
+@functools.cache
+def _built_in_rules() -> tuple[Rule, ...]:
+    return stages(_catalogue().values()).rules
 
 
 def _sources(thing: Any) -> Iterator[str]:
     """The code in a pass, its rules and their patterns, and the settings bound to it."""
-    if isinstance(thing, functools.partial):
+    if _is_built_in(thing):  # Its code changes from version to version, and its meaning does not.
+        yield _BORROWED + name_of(thing)
+    elif isinstance(thing, functools.partial):
         yield from _sources([thing.func, thing.args, thing.keywords])
     elif isinstance(thing, Mapping):
         yield from _sources([(key, thing[key]) for key in sorted(thing, key=str)])

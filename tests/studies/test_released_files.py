@@ -1,5 +1,6 @@
 """The files in `released/` were written by graphlab 0.1.0, and must never be edited."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -68,3 +69,17 @@ def test_the_choice_for_a_site_still_applies():
     pipeline, program = graphlab.load(RELEASED / "tuned.json"), zoo.load("train_separable_cnn")
     run = graphlab.run_of(graphlab.optimize(program.fn, pipeline=pipeline), *program.args)
     assert pipeline.choices.items() <= {hit.site: hit.form for hit in run.rewrites}.items()
+
+
+def test_own_passes_with_built_in_parts_load_though_those_parts_have_changed(tmp_path):
+    def own(device):
+        rules = [use_log1p, *graphlab.passes.memory.rules]
+        fold = functools.partial(graphlab.passes.fold_constants, device=device)
+        return [fold, graphlab.rewrite(rules, name="mixed")]
+
+    with pytest.warns(UserWarning, match="too old to tell"):
+        pipeline = graphlab.load(RELEASED / "borrowing.json", passes=own("cpu"))
+    graphlab.save(pipeline, tmp_path / "again.json")
+    assert graphlab.load(tmp_path / "again.json", passes=own("cpu")).names == pipeline.names
+    with pytest.raises(ValueError, match="`fold_constants` has changed"):
+        graphlab.load(tmp_path / "again.json", passes=own("gpu"))
