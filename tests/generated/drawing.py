@@ -14,7 +14,7 @@ import numpy as np
 FLOATS = ("float32", "bfloat16", "float16", "float64")
 WIDE = ("float32", "float64")
 INEXACT = (*FLOATS, "complex64")
-INTEGERS = ("int32", "int8", "uint8", "uint32")
+INTEGERS = ("int32", "int8", "uint8", "uint32", "int64")
 REAL = (*FLOATS, *INTEGERS)
 NUMBERS = (*INEXACT, *INTEGERS)
 
@@ -56,15 +56,21 @@ class Draw:
         """Any option; the first is the one that a failure shrinks towards."""
         return options[self.rng.randrange(len(options))]
 
+    def weighted(self, weights):
+        """Any key of `weights`, as often as its whole number says."""
+        return self.pick(*(option for option, weight in weights.items() for _ in range(weight)))
+
     def maybe(self, chance=0.5):
         return self.rng.randrange(100) >= 100 * (1 - chance)
 
     def size(self):
         # Unequal sizes make a wrong axis crash, and equal ones let it pass for the right one.
-        return self.pick(2, 3, 4, 4, 1)
+        return self.pick(2, 3, 4, 4, 1, 2, 3, 4, 5, 7)
 
     def shape(self, rank):
-        return tuple(self.size() for _ in range(rank))
+        """Small sizes, of which one may be long enough to fill a vector and leave a tail."""
+        long = self.rng.randrange(rank) if rank and self.maybe(0.2) else None
+        return tuple(self.pick(9, 17, 37, 67) if i == long else self.size() for i in range(rank))
 
     def axis(self, x):
         return x.ndim - 1 - self.rng.randrange(x.ndim)
@@ -140,13 +146,13 @@ class Draw:
         """Take one step, and return its results."""
         if name is None:
             open_to = {
-                name: each.weight
+                name: int(10 * each.weight)
                 for name, each in STEPS.items()
                 if self.dtype.name in each.dtypes
                 and (self.depth < 2 or not each.nests)
                 and (each.transformable or not self.transformed)
             }
-            name = self.pick(*(n for n, weight in open_to.items() for _ in range(int(10 * weight))))
+            name = self.weighted(open_to)
         self.names.append("." * self.depth + name)
         results = [jnp.asarray(y) for y in jax.tree.leaves(STEPS[name].draw(self))]
         self.pool += results

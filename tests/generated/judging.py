@@ -1,298 +1,269 @@
-"""Holding a case to the contract. The reference is the drawn jaxpr, run by JAX alone."""
+"""Holding a case to the contract. What is judged is compiled as it is for users."""
 
+import dataclasses
 import functools
+import warnings
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import check_jaxpr, jaxpr_as_fun
 
-from graphlab import Graph, PassError
-from graphlab.graph import compat, ops
-from tests.generated.cases import exported
-from tests.generated.drawing import is_inexact
+import graphlab
+from graphlab import Graph
+from graphlab.graph import compat
+from tests.generated import calling
+from tests.generated.comparing import difference
+from tests.generated.operations import widened
 from tests.generated.primitives import EVENTS
+from tests.generated.trials import ORDINARY, trials
 
-# Quick to compile, and free of the liberties that XLA's own libraries take with NaN and 16 bits.
-_PLAINLY = {
+_AS_WRITTEN = {
     **compat.QUICK_CPU_COMPILATION,
-    **compat.KEEPING_NANS,
+    "xla_cpu_enable_fast_min_max": False,
     "xla_allow_excess_precision": False,
 }
-_ULPS = 4
-_NOISE_FACTOR, _NOISE_SAMPLES = 4, 24
-_UNROUNDED = {"select_n", "max", "min", "neg", "abs", "eq", "ne", "stop_gradient", "copy"}
-_ROUNDING = (ops.ELEMENTWISE - _UNROUNDED) | {
-    *("dot_general", "conv_general_dilated", "reduce_sum", "reduce_prod", "reduce_window_sum"),
-    *("cumsum", "cumprod", "scatter-add", "triangular_solve", "cholesky", "lu", "one_minus_square"),
-}
+_MIB = 2**20
+_HUGE = 2**27
+"""About how many elements the largest array has when only memory is judged."""
 
 
 class Broken(AssertionError):
-    """`kind` is the promise that was broken, and `culprit` the pass and rules that broke it."""
+    """`kind` is the promise that was broken. Without any one of the `culprits` it is kept."""
 
-    def __init__(self, kind, culprit, detail):
-        super().__init__(f"{kind}: {culprit}: {detail}")
-        self.kind, self.culprit = kind, culprit
+    def __init__(self, kind, detail, trial=None, culprits=()):
+        self.kind, self.detail, self.trial = kind, detail, trial
+        self.summary = f"{kind}: {', '.join(culprits) or 'no one rule'}"
+        super().__init__(f"{self.summary}: {f'on {trial}, ' if trial else ''}{detail}")
 
 
 def check(case):
-    """Raise `Broken` unless the case keeps the contract. Returns the run."""
-    program = case.program
-    with jax.enable_x64(program.x64), np.errstate(all="ignore"):
-        given = program.symbolic or program.jaxpr
-        before = Graph.from_jaxpr(given).key
+    """Raise `Broken` unless the case keeps the contract."""
+    with jax.enable_x64(case.program.x64), np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.filterwarnings("error", ".* is not optimised")  # It would fall back to `jax.jit`.
         try:
-            run = case.pipeline.run(given, device=case.device)
-        except PassError as error:
-            detail = f"{error}\n{case}\n{Graph.from_jaxpr(given)}"
-            raise Broken("crash", str(error).partition(" failed")[0], detail) from error
-        if Graph.from_jaxpr(given).key != before:
-            raise Broken("input changed", case.name, case)
-        if (run.jaxpr.in_avals, run.jaxpr.out_avals) != (given.in_avals, given.out_avals):
-            raise Broken("interface", case.name, case)
-        if run.graph.same_as(run.original):
-            return run
-        check_jaxpr(run.jaxpr.jaxpr)
-        judge = functools.partial(_Judge, case, run.hits)
-        if fault := judge().fault(run.jaxpr):
-            steps = (step for step in run.steps if step.modified)
-            first = next(step for step in steps if judge().fault(step.graph.to_jaxpr()))
-            raise Broken("results", _culprit(first), f"{fault}\n{case}\n{first.before}")
-        if run.converged and case.pipeline(run.jaxpr, device=case.device) is not run.jaxpr:
-            raise Broken("second run", case.name, case)
-        if case.settles:
-            again = case.pipeline.run(run.graph.replace(), device=case.device)
-            if not run.converged or again.graph.key != run.graph.key:
-                rules = ", ".join(sorted(again.hits)) or _rewritten(run.graph, again.graph)
-                raise Broken("second run", f"{case.name} ({rules})", f"{case}\n{run.original}")
-    return run
+            _judge(case)
+        except Broken as error:
+            detail = f"{error.detail}\n{case}\n{Graph.from_jaxpr(case.program.jaxpr)}"
+            culprits = _culprits(dataclasses.replace(case, trial=error.trial or ORDINARY))
+            raise Broken(error.kind, detail, error.trial, culprits) from error.__cause__
 
 
-def _rewritten(before, after):
-    pairs = zip(before.walk(), after.walk(), strict=False)
-    return next((f"{old.op} to {new.op}" for old, new in pairs if old.op != new.op), "operands")
+def _judge(case):
+    if case.route == "memory":
+        return _judge_memory(case)
+    if case.route == "jaxpr" or case.variant.exact:
+        run = _judge_run(case)
+        if case.route == "jaxpr" and run.graph.same_as(run.original):
+            return None
+        if case.variant.exact and not run.graph.same_as(run.original):
+            _judge_bits(case, run.jaxpr)
+    ours = jax.jit(_function(run.jaxpr)) if case.route == "jaxpr" else _optimized(case)
+    return _judge_calls(case, ours)
 
 
-def _culprit(step):
-    return (
-        f"{step.name} ({', '.join(sorted({f'{h.rule} {h.form}'.strip() for h in step.rewrites}))})"
-    )
-
-
-def _trials(args, infinities):
-    """Ordinary numbers; then many ties and zeros; then a NaN, and an infinity in the same place."""
-    rng = np.random.default_rng(len(args))
-    floats = [i for i, x in enumerate(args) if is_inexact(x) and x.size]
-    trials = {"ordinary": args}
-    trials["tied"] = [np.round(x).astype(x.dtype) if is_inexact(x) else x for x in args]
-    for at in rng.permutation(floats)[:2]:
-        place = rng.integers(args[at].size)
-        numbers = ("nan", np.nan), ("inf", rng.choice([np.inf, -np.inf]))
-        for name, number in numbers[: 1 + infinities]:
-            spoiled = np.array(args[at])
-            spoiled.flat[place] = number
-            trials[f"{name} in input {at}"] = [*args[:at], spoiled, *args[at + 1 :]]
-    return trials
-
-
-def _transformed(jaxpr, transformation):
-    """A function that gives the results, and what the transformation makes of them."""
-    fn = jaxpr_as_fun(jaxpr)
-
-    def direction(x):
-        return np.random.default_rng(0).uniform(0.5, 1.5, x.shape).astype(x.dtype)
-
-    def observed(*args):
-        moving = {i: x for i, x in enumerate(args) if is_inexact(x)}
-
-        def floats(moving):
-            results = fn(*(moving.get(i, x) for i, x in enumerate(args)))
-            return [jnp.asarray(y) for y in results if is_inexact(jax.typeof(y))], results
-
-        if transformation == "grad":
-            ys, pull, results = jax.vjp(floats, moving, has_aux=True)
-            return results, jax.tree.leaves(pull(list(map(direction, ys))))
-        if transformation == "jvp":
-            tangents = jax.tree.map(direction, moving)
-            _, slopes, results = jax.jvp(floats, [moving], [tangents], has_aux=True)
-            return results, slopes
-        if transformation == "vmap" and moving:
-            first = min(moving)
-            return jax.vmap(floats)({first: jnp.stack([args[first], -args[first]])})[1], []
-        return fn(*args), []
-
-    return observed
-
-
-class _Judge:
-    def __init__(self, case, hits):
-        # Whether infinities of both signs meet depends on how a chain of products is bracketed.
-        self.case, self.trials = case, _trials(case.program.args, "order_products" not in hits)
-        self.reference = _transformed(case.program.jaxpr, case.transformation)
-        self.shaken = functools.cache(lambda seed: _shaken(self.reference, case.program.args, seed))
-        self.also_right = functools.cache(lambda: _readings(self.reference, case, hits))
-
-    def fault(self, jaxpr):
-        """How `jaxpr` differs from the program, or None."""
-        program, transformation = self.case.program, self.case.transformation
-        if program.symbolic:
-            jaxpr = jax.make_jaxpr(exported(jaxpr).call)(*program.args)
+def _culprits(case):
+    """The rules and passes without which the case passes."""
+    program, pipeline = case.program, case.variant.pipeline
+    names = set()
+    for trace in (lambda: program.jaxpr), (lambda: _meaning(case)), (lambda: _huge(program)):
         try:
-            both = self._compile(jaxpr)
-            if transformation == "export":
-                exported(jaxpr)
-        except Exception as error:
-            if self._original_transforms():
-                return f"{transformation} raises {error!r}"
-            self.reference = _transformed(program.jaxpr, "jit")
-            both = self._compile(jaxpr, "jit")
-        known = {}
-        for name, args in self.trials.items():
-            EVENTS.clear()
-            want, got = jax.tree.map(np.asarray, both(*args))
-            if jaxpr.effects or program.jaxpr.effects:
-                jax.effects_barrier()
-                theirs, ours = EVENTS[: (cut := EVENTS.index(None))], EVENTS[cut + 1 :]
-                # Under `grad`, JAX runs a `while` and its effects twice if it has a float carry.
-                if ours != theirs and ours != _effects(program.jaxpr, args):
-                    return f"the effects are {ours}, not {theirs}"
-            known[name] = want[0]
-            if found := self._difference(name, want, got, known):
-                return f"{found} on {name}"
-        return None
-
-    def _compile(self, jaxpr, transformation=None):
-        candidate = _transformed(jaxpr, transformation or self.case.transformation)
-
-        def both(*args):
-            want = self.reference(*args)
-            if jaxpr.effects or self.case.program.jaxpr.effects:
-                jax.debug.callback(lambda: EVENTS.append(None), ordered=True)
-            return want, candidate(*args)
-
-        return jax.jit(both).lower(*self.case.program.args).compile(_PLAINLY)
-
-    def _original_transforms(self):
-        args = self.case.program.args
-        try:
-            jax.jit(self.reference).lower(*args).compile(_PLAINLY)
-            if self.case.transformation == "export":
-                exported(self.case.program.jaxpr)
+            run = pipeline.run(trace(), device=case.device)
         except Exception:
+            continue
+        names |= {name for step in run.steps if step.modified for name in step.hits or [step.name]}
+
+    def cures(name):
+        variant = dataclasses.replace(case.variant, pipeline=pipeline.without(name))
+        try:
+            _judge(dataclasses.replace(case, variant=variant))
+        except Broken:
             return False
         return True
 
-    def _difference(self, trial, want, got, known):
-        # The contract covers derivatives at finite inputs.
-        parts = ("result", "derivative") if trial in ("ordinary", "tied") else ("result",)
-        for part, label in enumerate(parts):
-            for i, (a, b) in enumerate(zip(want[part], got[part], strict=True)):
-                if (a.shape, a.dtype) != (b.shape, b.dtype):
-                    return f"{label} {i} has another type"
-                wrong = self._wrong(a, b, 0)
-                if part:
-                    wrong &= np.isfinite(a)
-                elif trial.startswith("inf") and not self.case.exact:
-                    # Where an infinity has become a NaN in one order of sums but not in the other,
-                    # one side gives what a NaN in its place gives.
-                    nan = known[trial.replace("inf", "nan")][i]
-                    hidden = np.isfinite(a) & np.isfinite(b)
-                    wrong &= self._wrong(nan, b, 0) & (self._wrong(nan, a, 0) | ~hidden)
-                for reading in self.also_right() if wrong.any() else ():
-                    wrong &= self._wrong(np.asarray(reading(*self.trials[trial])[part][i]), b, 0)
-                for seed in range(_NOISE_SAMPLES):
-                    if wrong.any():
-                        other = np.asarray(self.shaken(seed)(*self.trials[trial])[part][i])
-                        wrong &= self._wrong(a, b, _distance(a, other))
-                if wrong.any():
-                    at = tuple(map(int, np.argwhere(wrong)[0]))
-                    return f"{label} {i} is {b[at]}, not {a[at]}, at {at} ({wrong.sum()}/{a.size})"
+    # Taking away a clean-up often keeps a later rule from matching, so those are asked last.
+    names &= set(pipeline.names)
+    tidying = names & {*graphlab.O1.names, "unfuse", "regroup"}
+    return [*filter(cures, sorted(names - tidying))] or [*filter(cures, sorted(tidying))]
+
+
+def _function(jaxpr):
+    return lambda *args: jaxpr_as_fun(jaxpr)(*args)
+
+
+def _optimized(case, jaxpr=None):
+    fn = _function(jaxpr or case.program.jaxpr)
+    return graphlab.optimize(fn, pipeline=case.variant.pipeline, device=case.device)
+
+
+def _meaning(case):
+    """The jaxpr whose results and derivatives the case must give. graphlab has no part in it."""
+    transformation = calling.MEANINGS.get(case.transformation, case.transformation)
+    if transformation is calling.call:
+        return case.program.jaxpr
+    fn = transformation(jax.jit(_function(case.program.jaxpr)))
+    return jax.make_jaxpr(fn)(*case.program.args)
+
+
+def _judge_run(case):
+    """What a pipeline promises of the jaxpr that it returns, apart from its values."""
+    given, pipeline = case.program.jaxpr, case.variant.pipeline
+    before = Graph.from_jaxpr(given).key
+    try:
+        run = pipeline.run(given, device=case.device)
+        check_jaxpr(run.jaxpr.jaxpr)
+    except Exception as error:
+        raise Broken("raises", repr(error)) from error
+    if Graph.from_jaxpr(given).key != before:
+        raise Broken("input", "the pipeline changed it")
+    if (run.jaxpr.in_avals, run.jaxpr.out_avals) != (given.in_avals, given.out_avals):
+        raise Broken("interface", f"{run.jaxpr.in_avals} to {run.jaxpr.out_avals}")
+    if run.graph.same_as(run.original):
+        return run
+    asked, kept = _precisions(run.original), _precisions(run.graph)
+    if None not in asked and asked and not kept <= asked:
+        raise Broken("precision", f"{asked} became {kept}")
+    if run.converged and pipeline(run.jaxpr, device=case.device) is not run.jaxpr:
+        raise Broken("second run", "it changed the result")
+    if case.variant.settles:
+        again = pipeline.run(run.graph.replace(), device=case.device)
+        if not run.converged or again.graph.key != run.graph.key:
+            raise Broken("second run", f"it changed a copy of the result: {dict(again.hits)}")
+    return run
+
+
+def _precisions(graph):
+    return {node.params["precision"] for node in graph.walk() if "precision" in node.params}
+
+
+def _trials(case):
+    named = trials(case.program.args)
+    return {case.trial: named[case.trial]} if case.trial else named
+
+
+def _judge_bits(case, jaxpr):
+    """An exact pipeline changes no arithmetic, so no result moves at all.
+
+    XLA does change arithmetic, and differently once a constant has been folded, so it is kept
+    from that. It is let simplify on a second try, since the pipeline may drop `x + 0` as it does.
+    """
+
+    @functools.cache
+    def both(disabled):
+        options = {**_AS_WRITTEN, "xla_disable_hlo_passes": disabled}
+        return [
+            jax.jit(_function(j), compiler_options=options) for j in (case.program.jaxpr, jaxpr)
+        ]
+
+    def moved(args, disabled):
+        for i, pair in enumerate(zip(*(fn(*args) for fn in both(disabled)), strict=True)):
+            want, got = (widened(y, y.dtype) for y in pair)
+            if (at := (want != got) & ~(np.isnan(want) & np.isnan(got))).any():
+                return f"result {i} is {got[at][0]}, not {want[at][0]}"
         return None
 
-    def _wrong(self, a, b, noise):
-        if not is_inexact(a):
-            return np.asarray((a != b) & (noise == 0))
-        info, a, b = jnp.finfo(a.dtype), a.astype(complex), b.astype(complex)
-        finite = np.isfinite(a) & np.isfinite(b)
-        scale = abs(a[finite]).mean() + abs(a) if finite.any() else 0
-        slack = _ULPS * float(info.eps) * scale + float(info.tiny) + _NOISE_FACTOR * noise
-        spoiled = np.isfinite(a) != np.isfinite(b)
-        if self.case.exact:
-            spoiled |= np.isnan(a) != np.isnan(b)
-        spoiled |= np.isinf(a) & (a == -b)
-        return np.asarray(np.where(finite, abs(a - b) > slack, spoiled) & (noise != np.inf))
+    for name, args in _trials(case).items():
+        if (found := moved(args, "constant_folding,algsimp")) and moved(args, "constant_folding"):
+            raise Broken("arithmetic", found, name)
 
 
-def _effects(jaxpr, args):
-    EVENTS.clear()
-    jax.block_until_ready(jax.jit(jaxpr_as_fun(jaxpr))(*args))
-    jax.effects_barrier()
-    return list(EVENTS)
+def _observed(case, fn):
+    """A function from arguments to what a user sees: the outputs, and the callbacks in order."""
+    transformed = case.transformation(fn)
+    if case.transformation is not calling.call:
+        transformed = jax.jit(transformed)
+
+    def observe(args):
+        jax.effects_barrier()
+        EVENTS.clear()
+        outputs = jax.block_until_ready(transformed(*case.placement(args)))
+        jax.effects_barrier()
+        return outputs, list(EVENTS)
+
+    return observe
 
 
-def _distance(a, b):
-    a, b = a.astype(complex), b.astype(complex)
-    return np.where(np.isfinite(a) != np.isfinite(b), np.inf, np.nan_to_num(abs(a - b), posinf=0))
+def _judge_calls(case, fn):
+    program = case.program
+    ours, jit = _observed(case, fn), _observed(case, jax.jit(_function(program.jaxpr)))
+    try:
+        meaning = _meaning(case)
+    except Exception:
+        return _judge_plainly(case, fn)
+    try:
+        ours(program.args)
+    except Exception as error:
+        try:
+            jit(program.args)
+        except Exception:
+            return _judge_plainly(case, fn)
+        raise Broken("raises", repr(error)) from error
+
+    for name, args in _trials(case).items():
+        outputs, events = ours(args)
+        if args is program.args:
+            _judge_interface(case, meaning, outputs, lambda: jit(program.args)[0])
+        if (events or meaning.effects) and events != (want := jit(args)[1]):
+            # Under `grad`, JAX runs a `while` and its effects twice if it has a float carry.
+            plain = dataclasses.replace(case, transformation=calling.call)
+            once = _observed(plain, jax.jit(_function(program.jaxpr)))
+            if case.route != "jaxpr" or "while" not in program.story or events != once(args)[1]:
+                raise Broken("effects", f"{events}, not {want}", name)
+        run_jit = functools.partial(lambda args: jit(args)[0], args)
+        exact = case.variant.exact
+        if found := difference(
+            meaning, program.dtype, args, outputs, run_jit, keeps_infinities=exact
+        ):
+            raise Broken("results", found, name)
+    return None
 
 
-def _mapped(fn, args, replacement):
-    jaxpr, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-    graph, tree = Graph.from_jaxpr(jaxpr).map(replacement), jax.tree.structure(shapes)
-    return jax.jit(lambda *args: tree.unflatten(graph(*args)), compiler_options=_PLAINLY)
+def _judge_plainly(case, fn):
+    """JAX itself refuses this use of the program, so a plain call is judged in its place."""
+    plain = dataclasses.replace(case, transformation=calling.call, placement=calling.anywhere)
+    if (case.transformation, case.placement) == (plain.transformation, plain.placement):
+        raise ValueError(f"JAX cannot run the program that was drawn: {case}")
+    return _judge_calls(plain, fn)
 
 
-def _readings(fn, case, hits):
-    """`fn` as it is written, for XLA's simplifier makes a product with a mask a selection; and,
-    if a batch norm was folded, with NaN for the infinity of its division by zero."""
+def _judge_interface(case, meaning, outputs, run_jit):
+    def types(avals):
+        return [(aval.shape, aval.dtype) for aval in avals]
 
-    def divided(node, *operands):
-        if node.op == "div" and is_inexact(operands[1]):
-            return jnp.where(operands[1] == 0, jnp.nan, node(*operands))
-        return None
+    def devices(outputs):
+        return [sorted(device.id for device in y.devices()) for y in jax.tree.leaves(outputs)]
 
-    def apart(node, *operands):
-        return node(*jax.lax.optimization_barrier(operands)) if node.op == "mul" else None
-
-    folded = "conv_bn" in hits or "conv_bn_relu" in hits
-    return [_mapped(fn, case.program.args, each) for each in (apart, divided)[: 1 + folded]]
+    if (got := types(jax.tree.leaves(outputs))) != (want := types(meaning.out_avals)):
+        raise Broken("interface", f"the types are {got}, not {want}")
+    if case.placement is not calling.anywhere and devices(outputs) != (want := devices(run_jit())):
+        raise Broken("placement", f"the results are on {devices(outputs)}, not {want}")
 
 
-def _shaken(fn, args, seed):
-    """`fn` with the operands of each rounding operation off by a few units in the last place.
-
-    What this does to a result is what rounding may do to it, however the program is conditioned.
-    """
-    rng = np.random.default_rng(seed)
-
-    def shake(x):
-        if not is_inexact(x):
-            return x
-        errors = _ULPS * float(jnp.finfo(x.dtype).eps) * rng.uniform(-1, 1, x.shape)
-        return x * np.asarray(1 + errors).astype(x.dtype)
-
-    def rounded(node, *operands):
-        if node.op == "conv_general_dilated" and seed % 2:
-            return _spelled_out(node, *map(shake, operands))
-        return node(*map(shake, operands)) if node.op in _ROUNDING else None
-
-    return _mapped(fn, args, rounded)
+def _huge(program):
+    """The program over so large a batch of its first argument that it can only be compiled."""
+    first, *rest = program.args
+    nodes = Graph.from_jaxpr(program.jaxpr).walk()
+    largest = max([1, first.size, *(v.size for n in nodes for v in n.outputs if v.is_array)])
+    batch = jax.ShapeDtypeStruct((_HUGE // largest, *first.shape), first.dtype)
+    return jax.make_jaxpr(jax.vmap(_function(program.jaxpr), (0, *[None] * len(rest))))(
+        batch, *rest
+    )
 
 
-def _spelled_out(node, x, w):
-    """A convolution on a padded array, one group at a time.
+def _judge_memory(case):
+    try:
+        jaxpr = _huge(case.program)
+    except Exception:
+        return _judge(dataclasses.replace(case, route="optimize"))
+    specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in jaxpr.in_avals]
 
-    Whether XLA's own lets a NaN meet the padding, or the other groups, depends on the shapes.
-    """
-    (image, kernel, result), margins = node.params["dimension_numbers"], [(0, 0, 0)] * x.ndim
-    sides = zip(image[2:], node.params["padding"], node.params["lhs_dilation"], strict=True)
-    for axis, (low, high), dilation in sides:
-        margins[axis] = low, high, dilation - 1
-    x = jax.lax.optimization_barrier(jax.lax.pad(x, np.zeros((), x.dtype), margins))
-    by_batch, rank = node.params["batch_group_count"], x.ndim - 2
-    groups = by_batch * node.params["feature_group_count"]
-    images = jnp.split(x, groups, image[0] if by_batch > 1 else image[1])
-    plain = {"padding": ((0, 0),) * rank, "lhs_dilation": (1,) * rank}
-    plain |= {"batch_group_count": 1, "feature_group_count": 1}
-    pairs = zip(images, jnp.split(w, groups, kernel[0]), strict=True)
-    return jnp.concatenate([node(*pair, **plain) for pair in pairs], result[1])
+    def scratch(fn):
+        return fn.lower(*specs).compile().memory_analysis().temp_size_in_bytes / _MIB
+
+    try:
+        got = scratch(_optimized(case, jaxpr))
+    except Exception as error:
+        scratch(jax.jit(_function(jaxpr)))
+        raise Broken("raises", repr(error)) from error
+    if got > 64 and got > 1.5 * (want := scratch(jax.jit(_function(jaxpr)))) + 64:
+        raise Broken("memory", f"{got:.0f} MiB of scratch, not {want:.0f}, for {specs[0].shape}")
+    return None

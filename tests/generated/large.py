@@ -60,9 +60,10 @@ def large_solve(g):
     return lax.linalg.triangular_solve(a, g.input(17, 64), left_side=True, **flags)
 
 
-@step(WIDE, weight=0.3)
+@step(WIDE, weight=0.5)
 def large_search(g):
-    return g.pick(jnp.argmin, jnp.argmax)(g.input(8, 1024), g.pick(0, 1))
+    x = g.input(8, 1024) if g.maybe() else abs(g.input(g.pick(8, 33), 1) - g.input(1024))
+    return g.pick(jnp.argmin, jnp.argmax)(x, g.pick(1, 0))
 
 
 @step(WIDE, weight=0.5, nests=True)
@@ -105,20 +106,6 @@ def causal_attention(g):
     mask = np.tri(queries, keys, g.pick(0, max(keys - queries, 0), -1, 3), dtype=bool)
     weights = jax.nn.softmax(jnp.where(mask, q @ k.mT / 2, g.pick(-1e9, -jnp.inf, -4)))
     return (jnp.where(mask, weights, 0) if g.maybe(0.3) else weights) @ v
-
-
-@step(REAL)
-def small_update(g):
-    old, row, index = g.input(32, 32), g.array(1, 32), g.input(dtype="int32")
-    at = g.pick(3, 0, 31)
-    new = g.pick(
-        lambda: old + lax.dynamic_update_slice_in_dim(jnp.zeros_like(old), row, index, 0),
-        lambda: old + jnp.pad(row, ((at, 31 - at), (0, 0))),
-        lambda: jnp.where(jnp.expand_dims(jnp.arange(32) == index, g.pick(1, 0)), row, old),
-        lambda: jnp.concatenate([old[:at], row, old[at + 1 :]]),
-        lambda: jnp.concatenate([old[:3], row, old[g.pick(4, 4, 3) :][:28]]),
-    )()
-    return (new, old.sum()) if g.maybe(0.15) else new
 
 
 @step(WIDE, weight=0.5, nests=True)

@@ -238,7 +238,7 @@ def pooling(g):
 
 @step(WIDE)
 def solve(g):
-    batch, n = g.pick((2,), (), (2, 2)), g.pick(2, 3)
+    batch, n = g.pick((2,), (), (2, 2), (19,)), g.pick(2, 3, 5)
     a, b = g.array(*batch, n, n), g.array(*batch, n, n)
     steady = jnp.tanh(a) + (n + 1) * np.eye(n, dtype=g.dtype)
     flags = {name: g.maybe() for name in ("left_side", "lower", "transpose_a", "unit_diagonal")}
@@ -246,11 +246,12 @@ def solve(g):
         lambda: lax.linalg.triangular_solve(steady, b, **flags),
         lambda: lax.linalg.lu(g.input(*batch, n, n)),
         lambda: jnp.linalg.solve(steady, b),
+        lambda: g.pick(jnp.linalg.inv, jnp.linalg.det, jnp.linalg.slogdet, jnp.linalg.qr)(steady),
     )()
 
 
 @step(WIDE, weight=0.5)
 def cholesky(g):
-    batch, n = g.pick((2,), (), (2, 2)), g.pick(2, 3)
+    batch, n = g.pick((2,), (), (2, 2), (19,)), g.pick(2, 3, 5)
     shift = g.pick(n + 1, n + 1, 0)  # Without it, the matrix is seldom positive definite.
     return jnp.linalg.cholesky(jnp.tanh(g.array(*batch, n, n)) + shift * np.eye(n, dtype=g.dtype))

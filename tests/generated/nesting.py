@@ -95,7 +95,8 @@ def recurrence(g):
 @step(FLOATS, nests=True)
 def gated_cell(g):
     """A recurrent layer whose gates come of one joined product, or its gradient."""
-    weights, xs = [g.weights(4, 8) for _ in range(4)], g.array(g.pick(8, 17, 300), 2, 4)
+    length = 300 if not g.depth and g.maybe(0.1) else g.pick(8, 17)
+    weights, xs = [g.weights(4, 8) for _ in range(4)], g.array(length, 2, 4)
 
     def layer(weights):
         def body(h, x):
@@ -143,6 +144,28 @@ def while_loop(g):
 
     first = jnp.int8(start), lax.convert_element_type(operands[state], g.dtype)
     return lax.while_loop(lambda carry: test(carry[0], bound), body, first)
+
+
+@step(REAL, weight=1.5, nests=True, transformable=False)
+def divergent(g):
+    """A loop or a branch under `vmap`, in which each lane goes its own way."""
+    fn, operands = g.body(transformed=True)
+    at = _varying(g, operands)
+    if at is None:
+        return fn(*operands)
+    lanes = g.pick(3, 1, 5, 9, 19)
+
+    def advance(h):
+        return _fed_back(h, fn(*_with(operands, {at: h}))[0])
+
+    def loop(h, n):
+        return lax.while_loop(lambda c: c[0] < n % 5, lambda c: (c[0] + 1, advance(c[1])), (0, h))
+
+    def branches(h, n):
+        return lax.switch(n, [advance, jnp.flip, jnp.zeros_like], h)
+
+    starts = lax.convert_element_type(g.array(lanes, *operands[at].shape), g.dtype)
+    return jax.vmap(g.pick(loop, branches))(starts, g.input(lanes, dtype="int32"))
 
 
 @step(("float32", "int32"), weight=0.5)

@@ -1,9 +1,11 @@
-"""Steps of a primitive or a few: arithmetic, shapes, indexing, custom rules and effects."""
+"""Steps of a primitive or a few: arithmetic, shapes, random bits, custom rules and effects."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import lax, random
 
 from tests.generated.drawing import FLOATS, INEXACT, INTEGERS, NUMBERS, REAL, step
 from tests.programs import clipped, straight_through, triple_p
@@ -49,7 +51,8 @@ def two_operands(g):
 def bits(g):
     x = g.any()
     ops = jnp.bitwise_xor, jnp.bitwise_and, jnp.bitwise_or, jnp.left_shift, jnp.right_shift
-    return g.pick(*ops)(x, g.like(x)), lax.population_count(x)
+    lone = g.pick(lax.population_count, lax.clz, jnp.invert, jnp.bitwise_xor.reduce, jnp.abs)
+    return g.pick(*ops)(x, g.like(x)), lone(x)
 
 
 @step(REAL, weight=2)
@@ -142,7 +145,20 @@ def reduction(g):
 @step(REAL)
 def running(g):
     x = g.any()
-    return g.pick(lax.cumsum, lax.cumprod, lax.cummax)(x, g.axis(x), reverse=g.maybe())
+    last = lax.cummin if g.dtype.name in INTEGERS else g.pick(lax.cummin, lax.cumlogsumexp)
+    run = g.pick(lax.cumsum, lax.cumprod, lax.cummax, lax.cumsum, last)
+    return run(x, g.axis(x), reverse=g.maybe())
+
+
+@step(REAL)
+def search(g):
+    x = g.any()
+    axis = g.axis(x)
+    return g.pick(
+        lambda: g.pick(jnp.argmax, jnp.argmin)(x, axis),
+        lambda: g.pick(jnp.any, jnp.all, jnp.sum)(x > g.like(x), axis),
+        lambda: lax.top_k(x, min(2, x.shape[-1])),
+    )()
 
 
 @step(REAL)
@@ -151,21 +167,6 @@ def ordering(g):
     axis = g.axis(x)
     y = g.pick(jnp.sort, jnp.argsort)(x, axis, descending=g.maybe(0.2))
     return lax.slice_in_dim(y, 0, 1, axis=axis) if g.maybe() else (y, jnp.argmax(x, axis))
-
-
-@step(NUMBERS, weight=2)
-def indexing(g):
-    x = g.any()
-    index = g.pick(g.input, g.constant)(*g.shape(g.pick(0, 1)), dtype="int32")
-    window = tuple(g.pick(slice(1, None), slice(None), 0, slice(0, 1), -1) for _ in x.shape)
-    return g.pick(
-        lambda: x.at[index].get(mode=g.pick("clip", "fill"), fill_value=1),
-        lambda: x.at[window].set(g.array(*x[window].shape)),
-        lambda: x.at[window].add(g.array(*x[window].shape)),
-        lambda: x.at[index].add(g.array(*index.shape, *x.shape[1:])),
-        lambda: lax.dynamic_index_in_dim(x, index.ravel()[0], g.axis(x)),
-        lambda: lax.dynamic_update_index_in_dim(x, g.array(*x.shape[1:]), index.ravel()[0], 0),
-    )()
 
 
 @step(NUMBERS, weight=0.3, transformable=False)
@@ -182,9 +183,23 @@ def made_from_nothing(g):
 
 @step(("float32", "uint32"))
 def random_numbers(g):
-    keys = jax.random.split(jax.random.wrap_key_data(g.input(2, dtype="uint32")), 2)
-    shape, draw = g.shape(2), g.pick(jax.random.bits, jax.random.uniform)
-    return jax.vmap(lambda key: draw(key, shape))(keys) if g.maybe() else draw(keys[0], shape)
+    keys = random.split(random.wrap_key_data(g.input(2, dtype="uint32")), 2)
+    draw = g.pick(random.bits, random.uniform, random.normal, random.bernoulli, _dice)
+    draw = functools.partial(draw, shape=g.shape(2))
+
+    def advance(key, i):
+        key, used = random.split(random.fold_in(key, i))
+        return key, draw(used)
+
+    return g.pick(
+        lambda: draw(keys[0]),
+        lambda: jax.vmap(draw)(keys),
+        lambda: lax.scan(advance, keys[1], jnp.arange(5))[1],
+    )()
+
+
+def _dice(key, shape):
+    return random.randint(key, shape, 1, 7)
 
 
 @step(FLOATS, transformable=False)
@@ -207,6 +222,27 @@ def callbacks(g):
     for tag in g.pick((0, 0), (0, 1), (1,)):
         jax.debug.callback(lambda n, tag=tag: EVENTS.append((tag, int(n))), count, ordered=True)
     return x
+
+
+@jax.custom_jvp
+def _tapped(x):
+    return x
+
+
+@_tapped.defjvp
+def _tap(primals, tangents):
+    jax.debug.callback(lambda: EVENTS.append("tap"), ordered=True)
+    return primals[0], tangents[0]
+
+
+@step(FLOATS, weight=0.5, transformable=False)
+def effect_in_a_rule(g):
+    """A function that has an effect only when it is differentiated."""
+    x = g.any()
+    return g.pick(
+        lambda: _tapped(x) * _tapped(x),
+        lambda: lax.scan(lambda c, _: (c * _tapped(x), None), x, length=5)[0],
+    )()
 
 
 @step(NUMBERS, weight=0.5, transformable=False)

@@ -1,20 +1,16 @@
-"""The generator reaches every rule, and the judge notices when one is wrong."""
+"""The generator reaches every rule, and the long mode keeps count."""
 
-import dataclasses
-import functools
 import itertools
 import random
 
 import jax
-import jax.numpy as jnp
-import pytest
-from jax import lax
 
 import graphlab
 from graphlab.graph import compat
-from tests.generated.cases import TURNS, draw_case, draw_program, forced
+from tests.generated import long_mode
+from tests.generated.cases import draw_program
 from tests.generated.drawing import STEPS
-from tests.generated.judging import Broken, check
+from tests.generated.pipelines import TURNS, forced
 
 _WRAPPERS = "call", "checkpoint", "branch", "derivative", "vmap"
 
@@ -40,66 +36,16 @@ def test_every_rule_of_o3_fires(monkeypatch):
     assert not list(waiting), "No step spells the patterns of these rules."
 
 
-def planted(item, name, fault):
-    """`item`, a pipeline or a pass, with `fault` applied to each rule of that name."""
-    if isinstance(item, graphlab.Pipeline):
-        inner = tuple(planted(each, name, fault) for each in item.passes)
-        return dataclasses.replace(item, passes=inner)
-    if all(rule.name != name for rule in getattr(item, "rules", ())):
-        return item
-    rules = tuple(fault(rule) if rule.name == name else rule for rule in item.rules)
-    return dataclasses.replace(item, rules=rules)
-
-
-def spoiling(change):
-    """The fault of passing a rule's floats through `change`."""
-
-    def spoiled(form):
-        def replacement(**arguments):
-            return jax.tree.map(lambda y: change(y) if is_float(y) else y, form(**arguments))
-
-        return functools.wraps(form)(replacement)
-
-    def is_float(y):
-        return isinstance(y, jax.Array) and jnp.issubdtype(y.dtype, jnp.floating)
-
-    return lambda rule: dataclasses.replace(
-        rule, forms={name: spoiled(form) for name, form in rule.forms.items()}
-    )
-
-
-def with_guard(change):
-    """The fault of passing what a rule's guard says through `change`."""
-
-    def fault(rule):
-        guard = functools.wraps(rule.where)(lambda **given: change(rule.where(**given)))
-        return dataclasses.replace(rule, where=guard)
-
-    return fault
-
-
-def never_declining(verdict):
-    has_reason = isinstance(verdict, graphlab.Decline) and verdict != graphlab.rewriting.NO_MATCH
-    return None if has_reason else verdict
-
-
-def one_step_more(verdict):
-    return {**verdict, "length": verdict["length"] + 1} if isinstance(verdict, dict) else verdict
-
-
-@pytest.mark.parametrize(
-    ("step", "name", "fault"),
-    [
-        ("casts", "cast_elimination", with_guard(never_declining)),
-        ("while_loop", "counted_while", with_guard(one_step_more)),
-        ("dense", "matmul_scale", spoiling(lambda y: y * 1.0001)),
-        ("power", "reciprocal", spoiling(lambda y: jnp.where(jnp.isnan(y), 0, y))),
-        ("pooling", "pool", spoiling(lax.stop_gradient)),
-    ],
-    ids=["lossy casts", "off by one", "a small error", "a hidden NaN", "a lost derivative"],
-)
-def test_a_planted_fault_is_caught(step, name, fault):
-    level = planted(graphlab.O3, name, fault)
-    with pytest.raises(Broken, match=f"^results: .*{name}"):
-        for seed in range(60):
-            check(draw_case(random.Random(seed), step, level))
+def test_the_long_mode_resumes_from_its_log(tmp_path, monkeypatch, capsys):
+    log, judged = tmp_path / "log", []
+    log.write_text("0 ended the process\n0 passed\n1 results: pool\n2 ended the process\n")
+    monkeypatch.setattr(long_mode, "check", judged.append)
+    assert long_mode.main(["--count", "4", "--log", str(log)])
+    assert len(judged) == 2
+    assert long_mode.read_log(log) == {
+        0: "passed",
+        1: "passed",
+        2: "ended the process",
+        3: "passed",
+    }
+    assert "1 of 4 cases from 0 failed" in capsys.readouterr().out

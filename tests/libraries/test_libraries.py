@@ -14,7 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 
 import graphlab
 from graphlab.graph.compat import QUICK_CPU_COMPILATION
-from tests.generated.cases import exported, forced
+from tests.generated.pipelines import forced
 from tests.libraries.models import MODELS
 
 LEVELS = {level.name: level for level in (graphlab.O1, graphlab.O2, graphlab.O3)}
@@ -126,6 +126,7 @@ def test_no_level_loses_accuracy(model, setting, kind):
         allowed = allowed_errors(model, dtype, kind)
         jaxpr, args = traced(model, dtype, kind, symbolic)
         for name, program in distinct_programs(jaxpr):
-            fn = exported(program).call if symbolic else jaxpr_as_fun(program)
+            fn = jaxpr_as_fun(program)
+            fn = jax.export.export(jax.jit(fn))(*program.in_avals).call if symbolic else fn
             found = errors(model, fn, *args)
             assert np.all(found <= allowed), f"{name} is off by {found}, beyond {allowed}"
