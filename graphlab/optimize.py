@@ -49,20 +49,17 @@ def optimize(
     Array([3., 2.], dtype=float32)
     """
     if jax.jit is optimize and callable(fn):
-        if isinstance(device, jax.Device):  # It is JAX's own option, which moves the call.
-            return wrap(
-                optimize,
-                optimized_jit,
-                fn,
-                pipeline,
-                None,
-                freeze,
-                jit_options | {"device": device},
-            )
-        # graphlab's own uses of `jax.jit` must stay plain.
-        if compat.is_plain_jit_wanted() or is_a_tool(compat.function_source(fn)):
+        if _is_own_use_of_jit(fn):
             return compat.jit(fn, **jit_options)
+        if isinstance(device, jax.Device):  # It is JAX's own option, which moves the call.
+            jit_options["device"], device = device, None
     return wrap(optimize, optimized_jit, fn, pipeline, device, freeze, jit_options)
+
+
+def _is_own_use_of_jit(fn: Callable[..., Any]) -> bool:
+    """Whether a pass, a tool, `nnx_jit` or `filter_jit` is behind this call of `jax.jit`."""
+    is_marked = isinstance(compat.function_name(fn), compat.Marked)
+    return is_marked or compat.is_plain_jit_wanted() or is_a_tool(compat.function_source(fn))
 
 
 def wrap(

@@ -11,7 +11,6 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, overload
 
 import jax
-import numpy as np
 from jax.extend.core import check_jaxpr
 
 from graphlab.graph import Graph, Hit, Node, Pass, Target, Value, compat
@@ -23,7 +22,6 @@ from graphlab.graph.target import as_target, current_target, is_sharded, targeti
 from graphlab.run import Run, Step
 
 log = logging.getLogger("graphlab")
-_X64 = frozenset(map(np.dtype, ("float64", "int64", "uint64", "complex128")))
 
 
 class PassError(Exception):
@@ -49,7 +47,7 @@ def _own_settings(graph: Graph) -> Iterator[None]:
 
     A program may have turned 64-bit types on for a few lines, and replacements need them too.
     """
-    x64 = jax.enable_x64.value or any(map(_needs_x64, _values(graph)))
+    x64 = jax.enable_x64.value or any(compat.is_64_bit(v.aval) for v in _values(graph))
     with compat.neutral_settings(), compat.plain_jit(), jax.enable_x64(x64):
         yield
 
@@ -59,10 +57,6 @@ def _values(graph: Graph) -> Iterator[Value]:
     for node in graph.walk():
         yield from node.inputs
         yield from node.outputs
-
-
-def _needs_x64(value: Value) -> bool:
-    return value.is_array and value.dtype in _X64
 
 
 def name_of(item: Any) -> str:

@@ -1,4 +1,5 @@
 import concurrent.futures
+import functools
 import os
 import subprocess
 import sys
@@ -50,9 +51,10 @@ def times_zero(x):
         lambda: jax.vmap(jax.jit(times_zero)),
         lambda: lambda x: jax.jit(times_zero).lower(x).compile()(x),
         lambda: lambda x: lax.map(times_zero, x),
+        lambda: jax.jit(functools.partial(lax.map, times_zero)),
         lambda: lambda x: jax.pmap(times_zero)(x[None]),
     ],
-    ids=["jit", "vmap", "ahead of time", "eager loop", "pmap"],
+    ids=["jit", "vmap", "ahead of time", "eager loop", "partial", "pmap"],
 )
 def test_no_cache_serves_one_modes_program_to_the_other(make):
     fn = make()
@@ -99,8 +101,9 @@ def test_eager_ops_are_neither_optimised_nor_compiled_again(compilations):
         jnp.where(x > 0, x, 1) @ x.T, x[1:].sum(), x.at[0].set(1), jnp.linalg.inv(x @ x.T)
         jax.nn.relu(x), jax.nn.softmax(x), jax.random.normal(key, (3,)), jnp.sort(x), lax.sin(x)
         jax.scipy.special.logsumexp(x), jnp.einsum("ij,kj", x, x), x[jnp.array([0])], x.std()
+        jax.shard_map(lambda x: jnp.sin(x) * 2, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())(x)
 
-    x = normal(3, 5)
+    x, mesh = normal(3, 5), jax.sharding.Mesh(np.array(jax.devices()[:1]), ("d",))
     ops(x)
     compilations.clear()
     with graphlab.enable() as active:

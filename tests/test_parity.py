@@ -339,3 +339,13 @@ def test_64_bit_types_inside_a_32_bit_program():
     assert run_of(optimize(fn), x).hits["fold_constants"]
     for expected, actual in zip(jax.jit(fn)(x), optimize(fn)(x), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-12 if actual.dtype == "f8" else 1e-5)
+
+
+def test_a_64_bit_solve_beside_32_bit_random_numbers():
+    def fn(a, key):
+        with jax.enable_x64(True):
+            inverse = jnp.linalg.inv(a.astype(jnp.float64)).astype(jnp.float32)
+        return inverse, jax.random.gamma(key, a[0]), jax.random.randint(key, (9,), 0, 1000)
+
+    a = jnp.abs(normal(2048, 3, 3)) + 9 * jnp.eye(3)
+    assert_as_jit(lambda jit: jit(fn)(a, jax.random.key(0)))

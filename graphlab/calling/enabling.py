@@ -12,7 +12,6 @@ from graphlab.run import Run
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _TOOLS = tuple(os.path.join(_PACKAGE, part, "") for part in ("checking", "measure", "studies"))
-_CONTROL_FLOW = frozenset({"scan", "while", "cond"})
 
 
 class Enabled:
@@ -32,7 +31,7 @@ class Enabled:
 
         optimizer = Optimizer(pipeline, observe=observe)
         self._previous = compat.swap_default_mode(
-            lambda jaxpr: None if _stays_plain(jaxpr.jaxpr.debug_info) else optimizer
+            lambda jaxpr: None if _stays_plain(jaxpr) else optimizer
         )
 
     def __enter__(self) -> "Enabled":
@@ -80,8 +79,5 @@ def is_a_tool(source: str) -> bool:
     return source.partition(" at ")[2].startswith(_TOOLS)
 
 
-def _stays_plain(debug_info: Any) -> bool:
-    """An eager loop or branch is compiled as an eager op is, but its body is the user's code."""
-    source = debug_info.func_src_info
-    is_one_op = compat.is_eager_op(source) and debug_info.func_name not in _CONTROL_FLOW
-    return is_one_op or is_a_tool(source)
+def _stays_plain(closed: compat.Jaxpr) -> bool:
+    return compat.is_eager_op(closed) or is_a_tool(closed.jaxpr.debug_info.func_src_info)

@@ -120,6 +120,12 @@ def test_it_can_be_copied_and_keeps_python_scalars_static():
     assert_close(2 * X, copy.deepcopy(graphlab.filter_jit(lambda x: 2 * x))(X))
 
 
+def test_it_keeps_its_pipeline_when_optimize_takes_the_place_of_jit(monkeypatch):
+    monkeypatch.setattr(jax, "jit", graphlab.optimize)
+    fast = graphlab.filter_jit(lambda x: x * 0, pipeline=graphlab.passes.assume_finite)
+    assert fast(jnp.asarray(np.nan)) == 0
+
+
 def test_runtime_checks_still_raise():
     checked = graphlab.filter_jit(lambda x: eqx.error_if(x, x.sum() > 0, "too large"))
     assert_close(-jnp.ones(2), checked(-jnp.ones(2)))

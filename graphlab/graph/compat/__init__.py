@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import inspect
-import os
-import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -12,6 +10,7 @@ import jax
 import numpy as np
 from jax.extend import core as jex
 
+from graphlab.graph.compat.eager_ops import is_eager_op as is_eager_op
 from graphlab.graph.compat.internals import (
     api,
     api_util,
@@ -28,6 +27,7 @@ from graphlab.graph.compat.jaxprs import Jaxpr as Jaxpr
 from graphlab.graph.compat.jaxprs import body_param as body_param
 from graphlab.graph.compat.jaxprs import close as close
 from graphlab.graph.compat.jaxprs import inside_shard_map as inside_shard_map
+from graphlab.graph.compat.jaxprs import is_64_bit as is_64_bit
 from graphlab.graph.compat.jaxprs import is_jaxpr as is_jaxpr
 from graphlab.graph.compat.jaxprs import is_plain_jit as is_plain_jit
 from graphlab.graph.compat.jaxprs import lojax as lojax
@@ -77,9 +77,6 @@ XLA_RUNS_SHORT_ROWS_SERIALLY = JAX_VERSION < (0, 12)  # In a convolution.
 XLA_STORES_SHARED_OPERANDS = JAX_VERSION < (0, 12)  # Of its library's reductions.
 XLA_MISCOMPILES_THIN_PRODUCTS = JAX_VERSION < (0, 11)  # Where it fuses one with a reduction.
 XLA_POOLING_DROPS_NAN = JAX_VERSION < (0, 12)  # Over windows that do not overlap.
-
-
-_OPS = ("dispatch", "numpy", "lax", "ops", "random", "prng", "scipy", "image", "third_party")
 
 
 def positional_effects(eqn: Any) -> frozenset[Any]:
@@ -208,18 +205,6 @@ def variable_of(leaf: Any) -> Any:
     """The variable that a tracer has in the jaxpr being traced; None for anything else."""
     held = getattr(leaf, "val", None) if isinstance(leaf, core.Tracer) else None
     return held if isinstance(held, jex.Var) else None
-
-
-@functools.lru_cache(1024)
-def is_eager_op(source: str) -> bool:
-    """Whether a function, given as "name at file:line", is one that JAX puts under `jit` itself."""
-    name, _, place = source.partition(" at ")
-    inside = os.path.join(os.path.dirname(jax.__file__), "_src", "")
-    if not place.startswith(inside):
-        return False
-    part = re.split(r"\W", place.removeprefix(inside))[0]
-    # The attention functions are under a `jit` only where a user has put them.
-    return part in _OPS or (part == "nn" and "attention" not in name)
 
 
 def is_committed(array: jax.Array) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import jax
+import numpy as np
 from jax.extend import core as jex
 
 from graphlab.graph.compat.internals import UNSPECIFIED, config, mesh, partial_eval, shard_map
@@ -14,6 +15,7 @@ Jaxpr: TypeAlias = Any
 """A closed jaxpr. The class behind it depends on the JAX version."""
 
 _OPEN_BODIES = frozenset({"remat2", "shard_map", "call"})
+_64_BIT = frozenset(map(np.dtype, ("float64", "int64", "uint64", "complex128")))
 _Made = TypeVar("_Made")
 _made: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
 
@@ -95,6 +97,19 @@ def plain_jit_params(name: str, inputs: int, outputs: int) -> dict[str, Any]:
         "inline": jax.Inline.AUTO if hasattr(jax, "Inline") else False,
         "compiler_options_kvs": (),
     }
+
+
+def is_64_bit(aval: Any) -> bool:
+    """Whether JAX makes values of this type only with `jax_enable_x64`."""
+    return isinstance(dtype := getattr(aval, "dtype", None), np.dtype) and dtype in _64_BIT
+
+
+def holds_64_bits(jaxpr: Any) -> bool:
+    """Whether an equation of this open jaxpr, at any depth, reads a value of such a type."""
+    reads = (is_64_bit(atom.aval) for eqn in jaxpr.eqns for atom in eqn.invars)
+    return remembered(
+        jaxpr, "64", lambda: any(reads) or any(map(holds_64_bits, jex.subjaxprs(jaxpr)))
+    )
 
 
 def lojax(closed: Jaxpr) -> Jaxpr:

@@ -15,7 +15,7 @@ import jax
 
 from graphlab.graph.compat import marks, settings
 from graphlab.graph.compat.internals import core, pjit, pxla
-from graphlab.graph.compat.jaxprs import Jaxpr, remembered, replace
+from graphlab.graph.compat.jaxprs import Jaxpr, holds_64_bits, remembered, replace
 from graphlab.graph.compat.marks import Rewrite, Site
 
 HOOKED = {"_pjit_lower": pjit, "hoist_constants_as_args": pxla, "_cached_lowering_to_hlo": pxla}
@@ -118,7 +118,10 @@ def _lower_module(lower: Callable[..., Any], jaxpr: Jaxpr, *args: Any, **kwargs:
                 lowering.rewritten = _placed_like(jaxpr, new)
                 if list(map(id, _hoisted(lowering.rewritten))) != list(map(id, _hoisted(jaxpr))):
                     raise _NewConstants
-        return lower(lowering.rewritten, *args, **kwargs)
+        # Some ops that rewrites make cannot be lowered for a type that is only locally allowed.
+        x64 = lowering.rewritten is not jaxpr and holds_64_bits(lowering.rewritten.jaxpr)
+        with jax.enable_x64(True) if x64 else contextlib.nullcontext():
+            return lower(lowering.rewritten, *args, **kwargs)
 
 
 def _rewritten(lowering: _Lowering, jaxpr: Jaxpr, site: Site) -> Jaxpr:
