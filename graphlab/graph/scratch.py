@@ -180,9 +180,20 @@ def _cheap_to_repeat(steps: Sequence[_Step]) -> set[Value]:
     return cheap
 
 
+def _beyond_the_library(steps: Sequence[_Step]) -> set[Value]:
+    """The values whose fused computation has an op that only XLA's own loops can run."""
+    found: set[Value] = set()
+    for node, inputs, outputs, _ in steps:
+        # An operand that is smaller than the result is stored on its own.
+        inherits = any(v in found and _bytes(v) >= _bytes(out) for v in inputs for out in outputs)
+        if node.op in _RECOMPUTED and (node.op not in _IN_LIBRARY or inherits):
+            found.update(outputs)
+    return found
+
+
 def _peak(steps: Sequence[_Step], results: set[Value]) -> int:
     """Step i reads from time 2i and writes from 2i + 1, so an operand may lend it its buffer."""
-    end, cheap = len(steps), _cheap_to_repeat(steps)
+    end, cheap, foreign = len(steps), _cheap_to_repeat(steps), _beyond_the_library(steps)
     readers = dict.fromkeys(results, _Readers(frozenset([end]), fuse=False, in_place=False))
     buffers: list[tuple[int, int, int]] = []
     returned = [0]
@@ -194,7 +205,7 @@ def _peak(steps: Sequence[_Step], results: set[Value]) -> int:
         through, written = _Readers(), 2 * position + 1
         for value in outputs:
             own = readers.get(value, _Readers())
-            if not _is_fused(node, own, value in cheap):
+            if (own.library_must and value in foreign) or not _is_fused(node, own, value in cheap):
                 last = max(own.kernels, default=position + 1)
                 buffers.append((_bytes(value), written, 2 * last + (not own.in_place)))
                 apart += buffers[-1:] * (value in looped and value not in results)
@@ -203,8 +214,9 @@ def _peak(steps: Sequence[_Step], results: set[Value]) -> int:
             through = through.join(own)
         buffers += [(size, written, written) for size in _workspace(node)]
         floats = all(v.is_array and jnp.issubdtype(v.dtype, jnp.floating) for v in inputs)
+        reused = outputs[: node.params["num_carry"]] if node.op == "scan" else outputs
         for value in inputs:
-            alike = any((v.dtype, v.size) == (value.dtype, value.size) for v in outputs)
+            alike = any((v.dtype, v.size) == (value.dtype, value.size) for v in reused)
             way = _Readers(
                 through.kernels or frozenset([position]),
                 node.op in _TAKES_PRODUCERS,
@@ -228,9 +240,7 @@ def _most_at_once(buffers: Sequence[tuple[int, int, int]]) -> int:
 
 def _is_fused(node: Node, readers: _Readers, cheap: bool) -> bool:
     """Whether a result is computed inside the kernels that read it, and so never stored."""
-    if not readers.fuse or (readers.library_must and node.op not in _IN_LIBRARY | {"dot_general"}):
-        return False
-    if node.op == "concatenate" and not compat.XLA_FUSES_ROLLS:
+    if not readers.fuse or (node.op == "concatenate" and not compat.XLA_FUSES_ROLLS):
         return False
     by_library = (node.op in ops.REDUCTIONS or node.op == "dot_general") and readers.library_could
     return cheap or (len(readers.kernels) <= 1 and (by_library or node.op in _RECOMPUTED))

@@ -14,7 +14,7 @@ WARM = 3000 + normal(64, 256) / 8
 
 
 def optimised(fn, *args, fires):
-    run = run_on(graphlab.O3, fn, *args)
+    run = run_on(graphlab.O3.choosing({"leading_contraction": "matrices"}), fn, *args)
     assert fires in run.hits, run.declined
     return jax.jit(run.graph)(*args)[0]
 
@@ -70,6 +70,29 @@ def test_attention_scales_its_scores_and_not_its_offset_queries():
     k = jnp.sign(normal(128, 2, 1)) * jnp.array([1.0, -1.0])
     args = q, k, normal(2, 128, 4)
     assert_close(jax.jit(attend)(*args), optimised(attend, *args, fires="blocked_attention"))
+
+
+def test_attention_over_huge_values_does_not_overflow():
+    def attend(q, v):
+        return jax.nn.softmax(jnp.einsum("qhd,khd->hqk", q, q)) @ v
+
+    y = optimised(
+        attend, jnp.zeros((128, 2, 2)), tenths(2, 128, 4) * 1e38, fires="blocked_attention"
+    )
+    np.testing.assert_allclose(y, 1e37, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("fn", "a", "b"),
+    [
+        (lambda a, b: (a * 2**-19) @ b, 1e20, 1e20),
+        (lambda a, b: (b[:2] @ a[:4]) * 2**19, 1e-20, 1e35),
+    ],
+)
+def test_a_scale_that_keeps_a_product_in_range_does_so_still(fn, a, b):
+    args = jnp.full((64, 64), a), jnp.full((64, 4), b)
+    (y,) = jax.jit(run_on(graphlab.O3, fn, *args).graph)(*args)
+    assert np.isfinite(y).all()
 
 
 def test_a_float64_chain_keeps_its_order():

@@ -45,6 +45,7 @@ LARGE = {
     "tiny_products": (lambda a: a @ a @ a, (4_000_000, 4, 4)),
     "inverses": (jnp.linalg.inv, (2_000_000, 4, 4)),
     "sort": (jnp.sort, (50_000_000,)),
+    "running_totals": (lambda x: jnp.cumsum(x, 1), (100_000, 1024)),
     "waves": (waves, (4_000_000,)),
     "depthwise": (lambda x, w: jax.nn.relu(conv(x, w)), IMAGES, (3, 3, 1, 32)),
     "one_image": (conv, (1, 2048, 2048, 32), (3, 3, 1, 32)),
@@ -83,6 +84,14 @@ def test_only_the_site_that_is_too_large_is_declined():
     assert run.hits["stored_search"]
     stored = [node.inputs[0].shape for node in run.graph.walk() if node.op == "jit"]
     assert set(stored) == {(100, 4096)}
+
+
+def test_a_wide_depthwise_kernel_before_a_norm_is_not_refused():
+    def block(x, w):
+        return jax.nn.standardize(conv(x, w))
+
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((1, 56, 56, 96), (7, 7, 1, 96))]
+    assert run_on(graphlab.O3, block, *shapes).hits["depthwise_conv"] == 1
 
 
 def test_a_refusal_names_the_limit():

@@ -134,6 +134,9 @@ def _in_blocks(
         total = weights.sum(-1, keepdims=True)
         if then:
             weights = _apply(then, weights / total)
+        else:  # The weights sum to as many as there are keys, which must not make `v` overflow.
+            headroom = 2.0 ** -order[-1].size.bit_length()
+            v, total = Named(v.array * headroom, v.names), total * headroom
         mixed = Named(weights, order).dot(v, outer, precision=_precision(nodes[-1])).array
         return [Named(mixed if then else mixed / total, (*outer, value.names[-1]))]
 
@@ -189,7 +192,7 @@ def _are_moderate(attention: Attention, arrays: Arrays) -> jax.Array:
     They are NaN if any number is not finite, and then even a key of weight zero spoils the result.
     """
     factors = [arrays[part].array for part in (attention.query, attention.key, attention.value)]
-    q, k, v = (jnp.vdot(x, x) for x in factors)
+    q, k, v = (jnp.vdot(x, x, precision=lax.Precision.HIGHEST) for x in factors)
     # A factor that is broadcast along the depth counts once for each term of a score.
     spread = count(set(attention.depth) - (set(attention.query.names) & set(attention.key.names)))
     return q * k + 0 * v < (_REACH / 2 / spread) ** 2

@@ -27,6 +27,7 @@ from graphlab.rewriting.patterns import Like
 MAX_SCALE = 2.0**20
 """A factor beyond this, or its reciprocal, is probably there to keep the product in range."""
 
+_HEADROOM = 2.0**8
 _PLACES = ("result", "a", "b")
 _ANY_PRODUCT = Maybe("transpose", Op("dot_general", ...))
 
@@ -73,6 +74,14 @@ def _cheapest(a: Operand, b: Operand, dot: Node, now: list[str]) -> str:
     return smallest
 
 
+def _within_range(place: str, factors: dict[str, float]) -> str:
+    """`place`, unless a factor would then shrink the product too late or enlarge it too early."""
+    early = {name: abs(c) for name, c in factors.items() if name != "result"}
+    if place == "result" and math.prod(early.values()) < 1 / _HEADROOM:
+        return min(early, key=early.__getitem__)
+    return "result" if abs(factors.get("result", 1)) > _HEADROOM else place
+
+
 def _destination(a: Operand, b: Operand, dot: Node, turn: Node | None, match: Match) -> Any:
     factors, operands = _factors(match), {"a": a, "b": b}
     values = (*dot.inputs, dot.output)
@@ -95,6 +104,7 @@ def _destination(a: Operand, b: Operand, dot: Node, turn: Node | None, match: Ma
         passed_on = not folds and find(_ANY_PRODUCT, match.graph, operand.value) is not None
         if name in factors and (operand.is_constant or passed_on):
             return NO_MATCH
+    place = _within_range(place, factors)
     if list(factors) == [place]:
         return NO_MATCH
     # An operand that was exact must stay so: differences of it would magnify its rounding.

@@ -150,7 +150,7 @@ def _atan2(y: Any, x: Any) -> Any:
     steep = rise > run
     r = jnp.where(steep, run, rise) / jnp.where(steep, rise, run)
     r = jnp.where(rise == run, jnp.sign(rise), r)  # Also for 0 / 0 and inf / inf.
-    angle = r + r * (r * r) * _polynomial(_ARCTANGENT, r * r)
+    angle = jnp.where(r == 1, math.pi / 4, r + r * (r * r) * _polynomial(_ARCTANGENT, r * r))
     angle = jnp.where(steep, math.pi / 2 - angle, angle)
     angle = jnp.where(jnp.signbit(x), math.pi - angle, angle)
     return jnp.where(jnp.signbit(y), -angle, angle)

@@ -10,7 +10,7 @@ from jax import lax
 from graphlab.graph import Node
 from graphlab.passes.algebra.labels import Labels, arranged, contract, is_plain, operand_labels
 from graphlab.passes.cpu.kernels import SMALLEST_LIBRARY_CALL, fused_sum, is_wide_float
-from graphlab.passes.long_sums import in_short_sums
+from graphlab.passes.long_sums import in_short_sums, is_long_and_thin
 from graphlab.rewriting import NO_MATCH, Decline, Op, alternatives, with_derivative_of
 
 _PRODUCT = Op("dot_general", "a", "b", name="product")
@@ -106,6 +106,8 @@ def leading_contraction(product: Node) -> str | Decline:
 
     XLA would first copy one operand into its transpose.
     """
+    if is_long_and_thin(*product.inputs, product.params["dimension_numbers"]):
+        return Decline("summing so long and thin a product in blocks costs what the copy does")
     large = min(value.size for value in product.inputs) >= SMALLEST_LIBRARY_CALL
     return "matrices" if large else NO_MATCH
 
