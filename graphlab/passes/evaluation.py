@@ -112,7 +112,7 @@ def _constant(result: Any, value: Value) -> Const:
     return constant
 
 
-def _held_once(array: jax.Array) -> jax.Array:
+def _held_once(array: Any) -> Any:
     """An equal array that an earlier program still holds, such as one for another batch size.
 
     Arrays go by their contents, since the NumPy array that a weight came from may have changed.
@@ -121,7 +121,7 @@ def _held_once(array: jax.Array) -> jax.Array:
         return array
     # A GPU's array would keep the host's copy for good, so a twin of it is read.
     on_host = np.asarray(array if array.device.platform == "cpu" else array.copy())
-    digest = hashlib.sha256(np.ascontiguousarray(on_host).reshape(-1).view(np.uint8)).digest()
+    digest = hashlib.sha256(np.ascontiguousarray(on_host).reshape(-1).view(np.uint8).data).digest()
     key = jax.typeof(array), array.device, digest
     earlier = _held.get(key)
     if earlier is not None and not earlier.is_deleted():

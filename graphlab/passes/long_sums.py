@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from graphlab.graph import current_target
+from graphlab.graph import Node, current_target
 from graphlab.rewriting import with_derivative_of
 
 SHORT_SUM = 1024
@@ -71,8 +71,14 @@ def blockwise(
     )
 
 
-def is_long_and_thin(x: Any, y: Any, numbers: Any) -> bool:
+def is_long_and_thin(product: Node) -> bool:
     """Whether XLA's CPU kernels may add up this product's many terms one by one."""
+    return _adds_one_by_one(
+        product.inputs[0], product.inputs[1], product.params["dimension_numbers"]
+    )
+
+
+def _adds_one_by_one(x: Any, y: Any, numbers: Any) -> bool:
     if any(map(jax.export.is_symbolic_dim, (*x.shape, *y.shape))):
         return False
     terms, batch = (math.prod(x.shape[axis] for axis in left) for left, _ in numbers)
@@ -107,6 +113,6 @@ def in_short_sums(product: Callable[..., Any], x: Any, y: Any, dimension_numbers
         cut = [z.reshape(*z.shape[:a], count, size, *z.shape[a + 1 :]) for z, a in pairs]
         return jax.vmap(in_blocks, axes)(*cut).sum(0)
 
-    if not is_long_and_thin(x, y, numbers):
+    if not _adds_one_by_one(x, y, numbers):
         return whole(x, y)
     return with_derivative_of(whole, in_blocks, own_value=True)(x, y)

@@ -81,7 +81,7 @@ def _contracted(block: int, arrays: Sequence[tuple[Any, Labels]], kept: Labels) 
         x, *others = (x.astype(jnp.promote_types(x.dtype, np.float64)) for x in operands)
         if others:
             return arranged(
-                *contract(lax.dot_general, x, labels[0], *others, labels[1], kept), kept
+                *contract(lax.dot_general, x, labels[0], others[0], labels[1], kept), kept
             )
         gone = [axis for axis, label in enumerate(labels[0]) if label not in kept]
         return arranged(lax.reduce_sum(x, gone), [i for i in labels[0] if i in kept], kept)

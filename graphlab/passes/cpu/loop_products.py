@@ -45,8 +45,7 @@ def _transposed_bytes(body: Graph, fixed: Collection[Value]) -> int:
 
 
 def _may_turn(product: Node) -> bool:
-    numbers = product.params["dimension_numbers"]
-    return not product.fixes_arithmetic and not is_long_and_thin(*product.inputs, numbers)
+    return not product.fixes_arithmetic and not is_long_and_thin(product)
 
 
 def _turn(body: Graph, fixed: Collection[Value], *, freely: bool) -> Graph:

@@ -61,7 +61,7 @@ class AxisOrders:
         if all(order == tuple(sorted(order)) for order in held):
             return None
         if node.op == "dot_general":
-            if is_long_and_thin(*node.inputs, node.params["dimension_numbers"]):
+            if is_long_and_thin(node):
                 return None  # How many digits its sums keep depends on the layout.
             orders = self._left_factor(node, held[0]), held[1]
             return _product(node, *(self._batch_first(node, *pair) for pair in enumerate(orders)))

@@ -106,7 +106,7 @@ def leading_contraction(product: Node) -> str | Decline:
 
     XLA would first copy one operand into its transpose.
     """
-    if is_long_and_thin(*product.inputs, product.params["dimension_numbers"]):
+    if is_long_and_thin(product):
         return Decline("summing so long and thin a product in blocks costs what the copy does")
     large = min(value.size for value in product.inputs) >= SMALLEST_LIBRARY_CALL
     return "matrices" if large else NO_MATCH

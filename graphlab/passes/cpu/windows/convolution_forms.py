@@ -181,7 +181,7 @@ def by_places(conv: Convolution, x: jax.Array, w: jax.Array) -> jax.Array:
         inside = pad(jnp.ones((1, *w.shape[1:-2], 1, 1), bool), window)
     padded = pad(w if conv.has_holes else x, window)
 
-    def product(place: jax.Array) -> jax.Array:
+    def product(place: jax.Array) -> Any:
         if not conv.has_holes:
             return _contract(conv, _under(padded, window[1:-2], place), w)
         met = jnp.where(_under(inside, window[1:-2], place), x, 0)
