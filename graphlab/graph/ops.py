@@ -61,3 +61,6 @@ Anything else stays where it is: callbacks, collectives, barriers, placements an
 
 UNFOLDABLE = _names("dim_as_value pvary while")
 """Pure, but their result depends on a symbolic size, only changes a type, or may never come."""
+
+KERNEL = "kernel"
+"""The kind of a fused op that graphlab compiles itself."""

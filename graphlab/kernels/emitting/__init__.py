@@ -1,0 +1,1 @@
+"""From a scheduled program to machine code that XLA can call."""

@@ -1,0 +1,183 @@
+"""A whole program as a module: its loops and branches, a task for each group of tiles, its memory."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphlab.kernels.emitting import accesses, handler, team
+from graphlab.kernels.emitting.accesses import Place
+from graphlab.kernels.emitting.instructions import Instructions
+from graphlab.kernels.emitting.llvm import Function, Module
+from graphlab.kernels.emitting.nests import NestEmitter
+from graphlab.kernels.emitting.values import Surroundings
+from graphlab.kernels.ir.expressions import Expr
+from graphlab.kernels.ir.program import (
+    Branch,
+    Buffer,
+    Compound,
+    Loop,
+    Nest,
+    Statement,
+    Tiles,
+    While,
+)
+from graphlab.kernels.scheduling.cost import trips_of
+from graphlab.kernels.scheduling.loops import plan_loops
+from graphlab.kernels.scheduling.memory import Memory
+from graphlab.targets import Machine
+
+
+class _Tile(NamedTuple):
+    """The tile that is being emitted: how many units of its group, and from which one."""
+
+    group: Tiles
+    size: int
+    start: str
+
+
+class _Kernel:
+    """What the functions of a kernel share. They all read one table of pointers and counters."""
+
+    def __init__(self, memory: Memory, operands: int, results: int, machine: Machine) -> None:
+        self.module, self.memory, self.machine = Module(), memory, machine
+        self.operands, self.scratch_slot = operands, operands + results
+        self.counter_slots: dict[Expr, int] = collections.defaultdict(lambda: self.scratch_slot + 1 + len(self.counter_slots))
+
+
+class _Emitter:
+    """Writes the kernel's main function, or one task."""
+
+    def __init__(self, kernel: _Kernel) -> None:
+        self.kernel, self.function = kernel, Function(kernel.module)
+        self.table = self.function.parameter("ptr")
+        self.pointers: dict[Buffer, str] = {}
+        self.counters: dict[Expr, str] = {}
+        self.scratch = self.private = self.slot(kernel.scratch_slot, "ptr")
+        self.team = ""
+        self.level = 0
+        self.tile: _Tile | None = None
+
+    def slot(self, number: int, type: str) -> str:
+        address = self.function.at_entry(f"getelementptr ptr, ptr {self.table}, i64 {number}")
+        return self.function.at_entry(f"load {type}, ptr {address}")
+
+    def pointer(self, buffer: Buffer) -> str:
+        kernel, memory = self.kernel, self.kernel.memory
+        if buffer in memory.shared or buffer in memory.private:
+            base, offsets = (self.scratch, memory.shared) if buffer in memory.shared else (self.private, memory.private)
+            return self.function.offset(base, offsets[buffer], level=self.level)
+        if buffer not in self.pointers:
+            if buffer.data is not None:
+                found = kernel.module.constant(np.transpose(buffer.data, buffer.order))
+            elif buffer.is_scratch:
+                found = self.function.at_entry(f"alloca [{buffer.nbytes} x i8], align 16")
+            else:
+                found = self.slot(buffer.operand if buffer.result is None else kernel.operands + buffer.result, "ptr")  # type: ignore[arg-type]
+            self.pointers[buffer] = found
+        return self.pointers[buffer]
+
+    def counter(self, axis: Expr) -> str:
+        if axis not in self.counters:
+            self.counters[axis] = self.slot(self.kernel.counter_slots[axis], "i64")
+        return self.counters[axis]
+
+    def block(self, statements: Sequence[Statement], trips: float) -> None:
+        for statement in statements:
+            self.level = len(self.function.levels) - 1
+            if isinstance(statement, Nest):
+                self.nest(statement, trips)
+            elif isinstance(statement, Tiles):
+                self.tiles(statement, trips)
+            else:
+                assert isinstance(statement, Compound)
+                self.control(statement, trips * trips_of(statement))
+
+    def flag(self, statement: Compound) -> str:
+        assert statement.flag
+        self.level = len(self.function.levels) - 1
+        return accesses.load(Instructions(self.function), Place(self.pointer(statement.flag), statement.flag.dtype))
+
+    def control(self, statement: Compound, trips: float) -> None:
+        function = self.function
+        if isinstance(statement, Loop):
+
+            def trip(counter: str, _: list[str]) -> list[str]:
+                self.counters[statement.counter] = counter
+                self.block(statement.bodies[0], trips)
+                del self.counters[statement.counter]
+                return []
+
+            function.loop(0, statement.counter.extent, 1, trip)
+        elif isinstance(statement, While):
+            with function.forever() as go_on_if:
+                self.block(statement.bodies[0], trips)
+                go_on_if(self.flag(statement))
+                self.block(statement.bodies[1], trips)
+        else:
+            assert isinstance(statement, Branch)
+            *labels, after = (function.name("b") for _ in range(len(statement.bodies) + 1))
+            cases = " ".join(f"i32 {number}, label %{label}" for number, label in enumerate(labels[:-1]))
+            function.do(f"switch i32 {self.flag(statement)}, label %{labels[-1]} [{cases}]")
+            for label, body in zip(labels, statement.bodies, strict=True):
+                function.do(f"{label}:")
+                self.block(body, trips)
+                function.do(f"br label %{after}")
+            function.do(f"{after}:")
+
+    def nest(self, nest: Nest, trips: float) -> None:
+        """A nest with loops is a function, so that equal ones are compiled once."""
+        cut: dict[Expr, int] = {}
+        origins: Mapping[Expr, str] = {}
+        if self.tile and (axis := self.tile.group.cuts.get(nest)) is not None:
+            scale = axis.extent // self.tile.group.extent
+            cut = {axis: self.tile.size * scale}
+            origins = {axis: self.function.value(f"mul nsw i64 {self.tile.start}, {scale}")}
+        loops = plan_loops(nest, cut, trips, self.kernel.machine)
+        if loops.is_straight:
+            NestEmitter(self.function, nest, loops, Surroundings(self.pointer, self.counter, origins)).emit()
+            return
+        callee, arguments, passed = Function(self.kernel.module), [], {}
+
+        def passing(type: str, key: object, find: object) -> str:
+            if key not in passed:
+                arguments.append((type, find(key)))  # type: ignore[operator]
+                passed[key] = callee.parameter(type)
+            return passed[key]
+
+        around = Surroundings(
+            lambda buffer: passing("ptr", buffer, self.pointer),
+            lambda axis: passing("i64", axis, self.counter),
+            {axis: passing("i64", origin, str) for axis, origin in origins.items()},
+        )
+        NestEmitter(callee, nest, loops, around).emit()
+        self.function.call("void", self.kernel.module.define(callee, "nest"), arguments)
+
+    def tiles(self, group: Tiles, trips: float) -> None:
+        kernel, task = self.kernel, _Emitter(self.kernel)
+        function, count = task.function, group.counter.extent
+        number = task.counters[group.counter] = function.parameter("i64")
+        skipped = function.value(f"mul i64 {function.parameter('i64')}, {kernel.memory.private_bytes}")
+        task.private = function.offset(function.offset(task.scratch, kernel.memory.shared_bytes), skipped)
+        start = function.value(f"mul nsw i64 {number}, {group.size}")
+        whole, rest = divmod(group.extent, group.size)
+        for size, test, runs in (group.size, "ult", whole), (rest, "uge", 1):
+            if size:
+                task.tile = _Tile(group, size, start)
+                with function.when(function.value(f"icmp {test} i64 {number}, {whole}")):
+                    task.block(group.bodies[0], trips * runs)
+        for axis, value in self.counters.items():
+            self.function.do(f"store i64 {value}, ptr {self.function.offset(self.table, kernel.counter_slots[axis], 'ptr')}")
+        team.run_tiles(self.function, self.team, kernel.module.define(function, "task"), count)
+
+
+def emit(statements: list[Statement], memory: Memory, operands: int, results: int, machine: Machine) -> Module:
+    """A module whose function `handler.NAME` XLA can call. The last result is the scratch memory."""
+    kernel = _Kernel(memory, operands, results, machine)
+    main = _Emitter(kernel)
+    main.team = main.function.parameter("ptr")
+    main.block(statements, 1)
+    slots = kernel.scratch_slot + 1 + len(kernel.counter_slots)
+    handler.export(kernel.module, kernel.module.define(main.function, "main"), slots, memory.workers)
+    return kernel.module

@@ -1,0 +1,1 @@
+"""Mathematical functions as expressions, which vectorise like any others."""

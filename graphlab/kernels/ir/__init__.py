@@ -1,0 +1,1 @@
+"""What a kernel is made of: scalar expressions, buffers and loop nests."""

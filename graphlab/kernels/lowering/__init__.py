@@ -1,0 +1,15 @@
+"""From a graph to a program of loop nests. Importing a module of rules fills the table."""
+
+from graphlab.kernels.lowering import (  # noqa: F401
+    control,
+    elementwise,
+    indexing,
+    linear_algebra,
+    random,
+    reductions,
+    views,
+)
+from graphlab.kernels.lowering.graphs import Lowered, lower
+from graphlab.kernels.lowering.table import can_lower
+
+__all__ = ["Lowered", "can_lower", "lower"]

@@ -1,0 +1,134 @@
+"""Reading and writing at computed places. Starts are clamped, or dropped, as JAX specifies."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import lax
+
+from graphlab.graph import Node
+from graphlab.kernels.ir import expressions as ex
+from graphlab.kernels.ir.expressions import BOOL, I32, Expr
+from graphlab.kernels.ir.program import Index, point
+from graphlab.kernels.lowering.table import is_real, lowers
+from graphlab.kernels.lowering.tensors import (
+    Element,
+    Shape,
+    Tensor,
+    choose,
+    constant,
+    interleaved,
+    is_key,
+    without,
+)
+from graphlab.kernels.lowering.views import window
+from graphlab.kernels.lowering.writer import Writer, stores
+
+_MODE = lax.GatherScatterMode
+_COMBINERS = {"scatter": None, "scatter-add": "add", "scatter-sub": "sub", "scatter-mul": "mul",
+              "scatter-min": "min", "scatter-max": "max"}  # fmt: skip
+
+
+def _start(given: Expr, last: int) -> tuple[Expr, Expr]:
+    """An index of any integer type clamped to at most `last`, and whether it was in range."""
+    if given.dtype.itemsize < 4:
+        given = ex.convert(given, I32)
+    return ex.convert(ex.clamp(given, 0, last), I32), (given >= 0) & (given <= last)
+
+
+def _scalar_starts(writer: Writer, whole: Shape, part: Shape, starts: Sequence[Tensor]) -> list[Expr]:
+    given = [writer.shared(start).read(()) for start in starts]
+    return [_start(i, n - size)[0] for i, n, size in zip(given, whole, part, strict=True)]
+
+
+@lowers("dynamic_slice")
+def _dynamic_slice(writer: Writer, node: Node, x: Tensor, *starts: Tensor) -> Tensor:
+    shape = node.output.shape
+    return window(x, shape, _scalar_starts(writer, x.shape, shape, starts))
+
+
+@lowers("dynamic_update_slice")
+def _dynamic_update(writer: Writer, node: Node, x: Tensor, new: Tensor, *starts: Tensor) -> Tensor:
+    origin, at = _scalar_starts(writer, x.shape, new.shape, starts), point(new.shape)
+    new = _detached(writer, new)
+    result = writer.copy(x)
+    writer.update(at, stores(result, [i + start for i, start in zip(at, origin, strict=True)], new.read(at)))
+    return result
+
+
+def _detached(writer: Writer, new: Tensor) -> Tensor:
+    """An update that no longer reads the old array, which could then not be changed in place."""
+    return writer.stored(new) if new.depth or len(new.shape) else new
+
+
+def _place(
+    whole: Shape, sizes: Shape, offsets: Index, indices: Tensor, batch: Index, indexed: Sequence[int], paired: Sequence[tuple[int, int]]
+) -> tuple[list[Expr], Expr]:
+    """Where an element of a window lies, and whether all of the window is inside the array.
+
+    The row `batch` of `indices` has the starts of the `indexed` dimensions. Each pair in `paired`
+    is a dimension of the array, and the one of `batch` that runs along with it.
+    """
+    index, inside = list(offsets), ex.const(True, BOOL)
+    for column, dim in enumerate(indexed):
+        start, fits = _start(indices.read((*batch, ex.const(column))), whole[dim] - sizes[dim])
+        index[dim], inside = index[dim] + start, inside & fits
+    for dim, source in paired:
+        index[dim] = batch[source]
+    return index, inside
+
+
+def _has_known_mode(node: Node) -> bool:
+    fills_keys = node.op == "gather" and is_key(node.output.dtype) and node.params["mode"] == _MODE.FILL_OR_DROP
+    known = node.params["mode"] in (_MODE.CLIP, _MODE.FILL_OR_DROP, _MODE.PROMISE_IN_BOUNDS)
+    return known and not fills_keys and node.inputs[0].size > 0
+
+
+@lowers("gather", when=_has_known_mode)
+def _gather(writer: Writer, node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    numbers, sizes = node.params["dimension_numbers"], node.params["slice_sizes"]
+    x = writer.shared(x)
+    indices = writer.shared(indices) if math.prod(sizes) > 1 or len(numbers.start_index_map) > 1 else indices
+    absent = sorted((*numbers.collapsed_slice_dims, *numbers.operand_batching_dims))
+    paired = list(zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True))
+
+    def read(at: Index) -> Element:
+        offsets = interleaved([at[d] for d in numbers.offset_dims], absent, [ex.const(0)] * len(absent))
+        batch = without(at, numbers.offset_dims)
+        index, inside = _place(x.shape, sizes, offsets, indices, batch, numbers.start_index_map, paired)
+        element = x.read(tuple(index))
+        if node.params["mode"] != _MODE.FILL_OR_DROP:
+            return element
+        fill = jnp.dtype(node.output.dtype).type(node.params["fill_value"])
+        return choose(inside, element, constant(fill, node.output.dtype))
+
+    return Tensor(node.output.shape, read, 1 + indices.depth)
+
+
+def _is_plain_scatter(node: Node) -> bool:
+    if node.op == "scatter":
+        return _has_known_mode(node) and node.params["update_jaxpr"] is None
+    linear = is_real(node) or node.op in ("scatter-add", "scatter-sub")
+    return _has_known_mode(node) and linear and node.output.dtype not in (BOOL, jnp.bfloat16)
+
+
+@lowers(" ".join(_COMBINERS), when=_is_plain_scatter)
+def _scatter(writer: Writer, node: Node, x: Tensor, indices: Tensor, new: Tensor) -> Tensor:
+    """The windows are written one after another, so the last of equal indices wins, as in XLA."""
+    numbers = node.params["dimension_numbers"]
+    dims, absent = numbers.update_window_dims, sorted((*numbers.inserted_window_dims, *numbers.operand_batching_dims))
+    paired = list(zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True))
+    extents = [new.shape[dim] for dim in dims]
+    at = point((*indices.shape[:-1], *extents))
+    batch, within = at[: len(at) - len(dims)], at[len(at) - len(dims) :]
+    indices = writer.shared(indices)
+    if math.prod(new.shape) < math.prod(x.shape):
+        new = _detached(writer, new)
+    sizes = interleaved(extents, absent, [1] * len(absent))
+    offsets = interleaved(within, absent, [ex.const(0)] * len(absent))
+    index, inside = _place(x.shape, sizes, offsets, indices, batch, numbers.scatter_dims_to_operand_dims, paired)
+    mask = None if node.params["mode"] == _MODE.CLIP or inside.low else inside
+    result = writer.copy(x)
+    element = new.read(interleaved(batch, dims, within))
+    writer.update(at, stores(result, index, element, _COMBINERS[node.op], mask), ordered=True)
+    return result

@@ -1,0 +1,215 @@
+"""What a nest costs, in seconds: its arithmetic, its strided accesses and its memory traffic."""
+
+import collections
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from graphlab.kernels.functions.formulas import Body, body_of
+from graphlab.kernels.ir import expressions as ex
+from graphlab.kernels.ir.expressions import Expr
+from graphlab.kernels.ir.program import (
+    Access,
+    Branch,
+    Buffer,
+    Index,
+    Loop,
+    Nest,
+    Statement,
+    atoms_of,
+)
+from graphlab.targets import Machine
+
+# Cycles between two instructions of a kind.
+_CYCLES = {"const": 0, "axis": 0, "parameter": 0, "bitcast": 0, "reduce": 0.5, "load": 0.4,
+           "div": 3.5, "sqrt": 5, "max": 1.5, "min": 1.5, "round": 1.5}  # fmt: skip
+_SIMPLE = 0.4
+_LIBRARY_CALL = 30
+_STRIDED, _GATHERED = 0.8, 1.6
+"""Cycles for each lane of an access whose lanes are not adjacent."""
+_NEST, _LOOP, _HORIZONTAL = 4, 1.5, 4
+ASSUMED_TRIPS = 16
+"""How often a `while` loop is taken to run."""
+
+
+def _is_serial(expr: Expr) -> bool:
+    """Whether an operation runs one lane at a time."""
+    if expr.op == "call":
+        return any(map(_is_serial, body_of(expr).exprs))
+    if expr.op == "library":
+        return expr.args[0].op == "const"
+    return expr.op in ("div", "rem") and expr.dtype.kind != "f" and expr.args[1].op != "const"
+
+
+@functools.cache
+def _body_cycles(body: Body) -> float:
+    return sum(cycles_of(expr) * (1 + (expr.dtype.itemsize > body.parameters[0].dtype.itemsize)) for expr in body.exprs)
+
+
+def cycles_of(expr: Expr) -> float:
+    if expr.op == "call":
+        return _body_cycles(body_of(expr))
+    if expr.op == "library" and _is_serial(expr):
+        return _LIBRARY_CALL
+    return _CYCLES.get(expr.op, _SIMPLE)
+
+
+def lane_bytes(nest: Nest) -> int:
+    """The width of most of the nest's values."""
+    widths = [e.dtype.itemsize for e in nest.exprs if e.op != "const" and e.dtype.kind in "fi"]
+    return 8 if 2 * widths.count(8) > len(widths) else 4
+
+
+def dimension_along(at: Index, axis: Expr) -> int | None:
+    """The dimension in which `axis` moves an index one element at a time, if it moves no other."""
+    dims = [dim for dim, i in enumerate(at) if axis in i.axes]
+    if len(dims) != 1:
+        return None
+    if (i := at[dims[0]]) is not axis:
+        if ex.terms(i)[0].get(axis) not in (1, -1) or axis in ex.axes_of(atoms_of((i,))):
+            return None
+    return dims[0]
+
+
+def minor_of(buffer: Buffer) -> int | None:
+    if buffer.minor is not None:
+        return buffer.minor
+    return next((dim for dim in reversed(range(len(buffer.shape))) if buffer.shape[dim] > 1), None)
+
+
+def with_trips(statements: Sequence[Statement], trips: float = 1) -> Iterator[tuple[Statement, float]]:
+    """Every statement that holds no other, with how often it runs."""
+    for statement in statements:
+        if not statement.bodies:
+            yield statement, trips
+        for body in statement.bodies:
+            yield from with_trips(body, trips * trips_of(statement))
+
+
+def trips_of(statement: Statement) -> float:
+    if isinstance(statement, Loop):
+        return statement.counter.extent
+    return 1 / len(statement.bodies) if isinstance(statement, Branch) else ASSUMED_TRIPS
+
+
+class Stride(NamedTuple):
+    """An access that moves with the vector axis. It costs `cycles` unless `dim` is minor."""
+
+    access: Access
+    dim: int | None
+    cycles: float
+    is_load: bool
+
+
+class Profile:
+    """The work of a nest, by the axes that it depends on. Invariant work is done only once."""
+
+    def __init__(self, nest: Nest, machine: Machine) -> None:
+        self.nest, self.every = nest, (*nest.axes, *nest.reduced)
+        self.lanes = machine.vector_bytes // lane_bytes(nest)
+        self.reductions = sum(expr.op == "reduce" for expr in nest.exprs)
+        own = frozenset(self.every)
+        work: dict[tuple[frozenset[Expr], bool], float] = collections.defaultdict(float)
+        summed = {e.args[0] for e in nest.exprs if e.op == "reduce" and e.args[0].op == "mul"}
+        for expr in nest.exprs:
+            if expr.op != "const" and expr not in summed:
+                axes = own if expr.op == "reduce" else expr.axes
+                work[axes, _is_serial(expr)] += cycles_of(expr)
+        work[frozenset(nest.axes), False] += sum(2.5 if s.combine or s.mask is not None else 0.7 for s in nest.stores)
+        self.work = [([a for a in self.every if a in axes], serial, cycles) for (axes, serial), cycles in work.items()]
+        self._strides: dict[Expr | None, list[Stride]] = {None: []}
+
+    def points(self, axes: frozenset[Expr]) -> int:
+        return math.prod([axis.extent for axis in self.every if axis in axes])
+
+    def vector_axes(self) -> list[Expr | None]:
+        """The axes that may run along the lanes, the innermost first."""
+        nest = self.nest
+        axes = [*nest.axes[::-1], *(() if nest.stop is not None else nest.reduced[::-1])]
+        if nest.ordered:  # Lanes are stored in order, so only the last axis may repeat a place.
+            apart = [a for a in axes if all(dimension_along(s.at, a) is not None for s in nest.stores)]
+            axes = [axis for axis in axes if axis in apart or axis is nest.axes[-1]]
+        return [*axes, None]
+
+    def run_length(self, vector: Expr) -> int:
+        """The extent of `vector`, together with the axes before it that every access walks in step."""
+        group = self.nest.axes if vector in self.nest.axes else self.nest.reduced
+        if vector is not group[-1] or vector in self.nest.exprs or self.nest.ordered:
+            return vector.extent
+        for count in range(len(group), 1, -1):
+            run, sizes = group[-count:], tuple(axis.extent for axis in group[-count:])
+            for buffer, at in self.nest.accesses:
+                moving = tuple([i for i in at if i.op != "const"][-count:])
+                if not ex.axes_of(at).isdisjoint(run):
+                    if moving != run or tuple(n for n in buffer.shape if n > 1)[-count:] != sizes:
+                        break
+            else:
+                return math.prod(sizes)
+        return vector.extent
+
+    def strides(self, vector: Expr | None) -> list[Stride]:
+        if vector not in self._strides:
+            found = self._strides[vector] = []
+            for number, access in enumerate(self.nest.accesses):
+                if vector in (axes := ex.axes_of(access.at)):
+                    is_load = number < len(self.nest.loads)
+                    each = _GATHERED if vector in ex.axes_of(atoms_of(access.at)) else _STRIDED
+                    cycles = each * self.points(axes) * (1 if is_load else 1.5)
+                    found.append(Stride(access, dimension_along(access.at, vector), cycles, is_load))
+        return self._strides[vector]
+
+    def cycles(self, vector: Expr | None, cut: Mapping[Expr, int]) -> float:
+        """The cycles of one run if all lanes were adjacent, with some axes `cut` short."""
+        nest, share = self.nest, 1.0
+        extents = {axis: cut.get(axis, axis.extent) for axis in self.every}
+        points = math.prod(extents.values())
+        total = _NEST
+        if vector is not None:
+            length = extents[vector]
+            if length % self.lanes:
+                length = max(length, self.run_length(vector) * math.prod(cut.values()) // math.prod(a.extent for a in cut))
+            share = (-(-length // self.lanes) + 0.5 * bool(length & (length - 1) and length < self.lanes)) / length
+            total += points / length * (_LOOP + _HORIZONTAL * self.reductions * (vector in nest.reduced))
+        for axes, serial, cycles in self.work:
+            count = math.prod([extents[axis] for axis in axes])
+            total += cycles * count * (share if vector in axes and not serial else 1)
+        if nest.reduced:
+            total += self._stalls(vector, extents) * points * share
+        return total * (0.5 if nest.stop is not None else 1)
+
+    def _stalls(self, vector: Expr | None, extents: Mapping[Expr, int]) -> float:
+        """Cycles for each term of a reduction that has too few independent accumulators."""
+        rows = max([extents[a] for a in self.nest.axes if a is not vector], default=1)
+        vectors = 1 if vector is None else -(-extents[vector] // self.lanes)
+        if vector is None or vector in self.nest.reduced:
+            return max(0.4, 3 / (rows * vectors))
+        return max(0.0, 4.5 / (rows * min(vectors, 8 if rows == 1 else 2)) - 0.5) + 0.2 * (vectors == 1)
+
+
+class CostModel:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self._profiles: dict[Nest, Profile] = {}
+
+    def profile(self, nest: Nest) -> Profile:
+        if nest not in self._profiles:
+            self._profiles[nest] = Profile(nest, self.machine)
+        return self._profiles[nest]
+
+    def seconds(self, nest: Nest, cut: Mapping[Expr, int]) -> float:
+        """The time for one run on data that is in cache, with some axes `cut` short."""
+        profile = self.profile(nest)
+        cycles = profile.cycles(nest.vector, cut)
+        for (buffer, at), dim, extra, _ in profile.strides(nest.vector):
+            if dim is None or dim != minor_of(buffer):
+                axes = ex.axes_of(at) if cut else ()
+                cycles += extra * math.prod([n / axis.extent for axis, n in cut.items() if axis in axes])
+        return cycles * self.machine.cycle_seconds
+
+    def touched(self, nest: Nest) -> dict[Buffer, float]:
+        """How many bytes of each buffer a run reads or writes."""
+        profile, touched = self.profile(nest), collections.defaultdict[Buffer, float](float)
+        for buffer, at in nest.accesses:
+            touched[buffer] += profile.points(ex.axes_of(at)) * buffer.dtype.itemsize
+        return {buffer: min(count, buffer.nbytes) for buffer, count in touched.items()}

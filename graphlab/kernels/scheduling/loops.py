@@ -1,0 +1,155 @@
+"""The loops of one nest: their order, the width of its vectors, and its register tile."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from graphlab.kernels.functions.formulas import body_of
+from graphlab.kernels.ir import expressions as ex
+from graphlab.kernels.ir.expressions import Expr
+from graphlab.kernels.ir.program import Access, Nest
+from graphlab.kernels.scheduling.cost import lane_bytes
+from graphlab.targets import Machine
+
+_HOT = 2**15
+"""Instructions over a whole call. Below this, short code is worth more than fast code."""
+_STRAIGHT, _STRAIGHT_IF_HOT = 24, 96
+"""Instructions. A nest this short has no loops."""
+_FEW_TERMS = 4
+
+
+class Span(NamedTuple):
+    """A loop over `extent` values of an axis, `step` at a time: in lanes, or else unrolled."""
+
+    axis: Expr
+    extent: int
+    step: int = 1
+
+
+class Loops(NamedTuple):
+    """Outermost first. If `repeatable`, a short last step may overlap the one before it."""
+
+    parallel: list[Span]
+    reduced: list[Span]
+    vector: Expr | None
+    repeatable: bool
+    hot: bool
+
+    @property
+    def is_straight(self) -> bool:
+        return all(span.step >= span.extent for span in (*self.parallel, *self.reduced))
+
+
+def address(access: Access) -> tuple[dict[Expr, int], int]:
+    """An element's position in its buffer: the multiple of each atom, and a constant."""
+    multiples: dict[Expr, int] = {}
+    offset = 0
+    for i, stride in zip(access.at, access.buffer.strides(), strict=True):
+        terms, constant = ex.terms(i)
+        offset += constant * stride
+        for atom, factor in terms.items():
+            multiples[atom] = multiples.get(atom, 0) + factor * stride
+    return multiples, offset
+
+
+def panel_vectors(machine: Machine) -> int:
+    """How many vectors wide the register tile of a matrix product is."""
+    return machine.registers // 8
+
+
+def _length(exprs: list[Expr]) -> int:
+    return sum(len(body_of(e).exprs) if e.op == "call" else e.op != "const" for e in exprs)
+
+
+def _collapse(nest: Nest, extents: dict[Expr, int], addresses: list[dict[Expr, int]]) -> None:
+    """Let the vector axis take over each axis that only continues it in memory."""
+    vector = nest.vector
+    if vector is None or nest.ordered:
+        return
+    counted = ex.axes_of(atom for terms in addresses for atom in terms if atom.op != "axis")
+    counted |= {expr for expr in nest.exprs if expr.op == "axis"}
+    others = [a for a in (nest.axes if vector in nest.axes else nest.reduced) if a is not vector]
+    while vector not in counted:
+        for axis in others:
+            if extents[axis] > 1 and axis not in counted:
+                if all(t.get(axis, 0) == t.get(vector, 0) * extents[vector] for t in addresses):
+                    extents[vector], extents[axis] = extents[vector] * extents[axis], 1
+                    break
+        else:
+            return
+
+
+def _even_step(extent: int, most: int) -> int:
+    """The step of at most `most` that covers `extent` with the least waste, if it is not short."""
+    return min(range(min(most, extent), min(most, extent) * 2 // 3 - 1, -1), key=lambda step: -(-extent // max(step, 1)) * (step + 1.0)) or 1
+
+
+def _register_tile(nest: Nest, extents: dict[Expr, int], lanes: int, machine: Machine) -> dict[Expr, int]:
+    """Several accumulators hide the latency of an addition, and rows of them share their loads."""
+    vector = nest.vector
+    terms = ex.in_order(expr.args[0] for expr in nest.exprs if expr.op == "reduce")
+    reductions = sum(expr.op == "reduce" for expr in nest.exprs)
+    room = max(1, min(machine.registers * 3 // 4 // reductions, 160 // _length(terms)))
+    wide = [expr for expr in terms if expr.op == "load" and (vector is None or vector in expr.axes)]
+    others = [axis for axis in nest.axes if axis is not vector and extents[axis] > 1]
+    sharing = [axis for axis in others if any(axis not in load.axes for load in wide)]
+    available = 1 if vector is None else max(1, extents[vector] // lanes)
+    if vector is None or vector in nest.reduced or not sharing:
+        room = min(room, 8 if vector is not None else 4)
+    vectors = min(available, room, panel_vectors(machine) if sharing else room)
+    rows = max((sharing or others)[::-1], key=lambda a: min(extents[a], 12), default=None)
+    steps = {}
+    if rows is not None and room >= 2 * vectors:
+        steps[rows] = _even_step(extents[rows], min(room // vectors, 8))
+    if vector is not None:
+        vectors = min(available, room // steps.get(rows, 1))  # type: ignore[arg-type]
+        steps[vector] = lanes * 2 ** int(math.log2(vectors))
+    return steps
+
+
+def _order(nest: Nest, extents: dict[Expr, int], addresses: list[dict[Expr, int]], machine: Machine) -> list[Expr]:
+    """The parallel axes, from the one that strides furthest through memory."""
+    vector = nest.vector
+    if nest.ordered:
+        return sorted(nest.axes, key=lambda axis: axis is vector)
+    order = sorted(nest.axes, key=lambda a: (a is vector, -sum(abs(t.get(a, 0)) for t in addresses)))
+    inner = [e for e in nest.exprs if e.op == "load" and not e.axes.isdisjoint(nest.reduced)]
+    columns = ex.axes_of(load for load in inner if vector in load.axes)
+    rows = ex.axes_of(load for load in inner if vector not in load.axes)
+    if vector not in nest.axes or not rows:
+        return order
+    # A product: one operand's panel stays in the nearest cache while the other streams past it.
+    wide, tall = (4 * math.prod(extents.get(a, 1) for a in x - (y - {*nest.reduced})) for x, y in ((columns, rows), (rows, columns)))
+    by_columns = wide > machine.l1_bytes / 2 and tall <= max(wide, machine.l2_bytes / 2)
+    outer = columns if by_columns else rows
+    return sorted(order, key=lambda a: (a not in rows or a not in columns, a not in outer))
+
+
+def plan_loops(nest: Nest, cut: Mapping[Expr, int], trips: float, machine: Machine) -> Loops:
+    """The loops for a nest that runs `trips` times, with some of its axes `cut` short."""
+    extents = {axis: cut.get(axis, axis.extent) for axis in (*nest.axes, *nest.reduced)}
+    addresses = [address(access)[0] for access in nest.accesses]
+    _collapse(nest, extents, addresses)
+    vector, lanes, length = nest.vector, machine.vector_bytes // lane_bytes(nest), _length(nest.exprs)
+    steps = {} if vector is None else {vector: lanes}
+    instructions = length * math.prod(-(-n // steps.get(axis, 1)) for axis, n in extents.items())
+    hot = instructions * trips >= _HOT
+    if instructions <= (_STRAIGHT_IF_HOT if hot else _STRAIGHT):
+        steps = dict(extents)
+    elif hot and nest.reduced:
+        steps = _register_tile(nest, extents, lanes, machine)
+    elif hot and vector is not None and length <= 160 and extents[vector] >= 2 * lanes:
+        ragged = extents[vector] < 8 * lanes and extents[vector] % (2 * lanes) in range(1, lanes + 1)
+        steps[vector] = lanes * (1 if ragged else 2)
+    terms = math.prod(extents[axis] for axis in nest.reduced if axis is not vector)
+    if nest.stop is not None:
+        steps[nest.reduced[0]] = 1
+    elif terms <= _FEW_TERMS and (hot or length <= 8):
+        steps.update((axis, extents[axis]) for axis in nest.reduced if axis is not vector)
+
+    def spans(axes: list[Expr]) -> list[Span]:
+        return [Span(axis, extents[axis], min(steps.get(axis, 1), extents[axis])) for axis in axes]
+
+    reduced = sorted(nest.reduced, key=lambda a: (a is vector, -sum(abs(t.get(a, 0)) for t in addresses)))
+    repeatable = not nest.ordered and nest.reads.keys().isdisjoint(nest.writes)
+    return Loops(spans(_order(nest, extents, addresses, machine)), spans(reduced), vector, repeatable, hot)
