@@ -38,17 +38,19 @@ O2 = stages(
 O3 = stages(
     [
         inline,
+        passes.open_primitives,
         dce,
         passes.roll_if_harmless,
         normalise,
         passes.loops,
         passes.fuse,
-        passes.cpu_attention,
         passes.unfuse,
         normalise,
         passes.layout,
         passes.linear_algebra,
         normalise,
+        pipeline(_EXACT, name="fold"),
+        passes.cpu_kernels,
         passes.cpu_windows,
         passes.cpu_small,
         passes.cpu_products,
@@ -59,7 +61,6 @@ O3 = stages(
         passes.memory,
         passes.store_shared,
         _finish,
-        passes.cpu_last,
     ],
     name="O3",
 )

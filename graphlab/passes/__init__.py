@@ -19,6 +19,7 @@ from graphlab.passes.gpu.loops import gpu_loops
 from graphlab.passes.gpu.products import gpu_products
 from graphlab.passes.grouping import regroup, unfuse
 from graphlab.passes.inlining import inline
+from graphlab.passes.kernels import cpu_kernels, open_primitives
 from graphlab.passes.layouts import layout
 from graphlab.passes.miscompiles import avoid_miscompiles
 from graphlab.passes.tidying import normalise, simplify
@@ -27,6 +28,7 @@ __all__ = [
     "assume_finite",
     "avoid_miscompiles",
     "cpu_attention",
+    "cpu_kernels",
     "cpu_last",
     "cpu_loops",
     "cpu_products",
@@ -47,6 +49,7 @@ __all__ = [
     "loops",
     "memory",
     "normalise",
+    "open_primitives",
     "regroup",
     "roll_if_harmless",
     "roll_loops",

@@ -262,3 +262,62 @@ WEIGHTS = np.asarray(normal(21, 300))
 @program(X)
 def constants(x):
     return x @ WEIGHTS + np.arange(300.0) + x[:, np.array([3, 1])].sum()
+
+
+def _convolution(x, kernel, strides=(1, 1), padding="SAME", **options):
+    numbers = "NHWC", "HWIO", "NHWC"
+    return lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=numbers, **options)
+
+
+IMAGES = normal(2, 11, 9, 6)
+
+
+@program(IMAGES, normal(3, 2, 6, 32))
+def convolutions(x, kernel):
+    return (
+        _convolution(x, kernel),
+        _convolution(x, kernel, (2, 3), [(-1, 2), (3, 0)], rhs_dilation=(2, 1)),
+        _convolution(x, kernel[:, :, :3], feature_group_count=2),
+        _convolution(x, kernel[:, :, :1, :12], feature_group_count=6),
+        _convolution(x, kernel, padding=[(2, 1), (-1, 4)], lhs_dilation=(2, 3)),
+        lax.conv(x, kernel.ravel()[:264].reshape(4, 11, 3, 2), (1, 1), "VALID"),
+    )
+
+
+@program(IMAGES, normal(3, 3, 2, 9))
+def convolution_gradients(x, kernel):
+    def loss(x, kernel):
+        return jnp.sin(_convolution(x, kernel, (2, 2), feature_group_count=3)).sum()
+
+    return jax.grad(loss, (0, 1))(x, kernel)
+
+
+@program(IMAGES.round())
+def pooling(x):
+    def pool(x, size, step, start=-np.inf, combine=lax.max):
+        return lax.reduce_window(x, start, combine, (1, size, size, 1), (1, step, step, 1), "SAME")
+
+    slopes = [jax.grad(lambda x, w=w: jnp.sin(pool(x, *w)).sum())(x) for w in ((2, 2), (3, 2))]
+    return pool(x, 3, 1), pool(x, 2, 2, 0.0, lax.add), slopes
+
+
+SPECIAL = jnp.array([np.nan, -0.0, 0.0, np.inf, -np.nan, -np.inf, 1e-40])
+
+
+@program(jnp.hstack([SPECIAL, normal(300).round(1)]), X.round().at[:7, 0].set(SPECIAL))
+def sorts(long, short):
+    whole = short.astype("uint8"), short.astype("int32")[::-1], short > 0
+    by_keys = lax.sort(whole, 0, num_keys=2), lax.sort([x.ravel() for x in whole], num_keys=2)
+    return long.sort(), long.argsort(), short.argsort(0), short.sort(1), by_keys, lax.top_k(short, 4)
+
+
+@program(normal(3, 12, 70), normal(3, 12, 70, seed=1), normal(6144))
+def fourier_transforms(x, y, long):
+    z, fft = x + 1j * y, jnp.fft
+    real = fft.rfft2(x), fft.irfft2(z[..., :33]), fft.rfft(x[..., :2]), fft.irfft(fft.rfft(long) * 1j)
+    return fft.fft(z), fft.ifftn(z), fft.fft(long), real
+
+
+@program(jax.random.key(1), jnp.exp(X))
+def gamma(key, shapes):
+    return jax.random.gamma(key, shapes), jax.random.loggamma(key, shapes[0])

@@ -11,6 +11,8 @@ import numpy as np
 from jax.extend import core as jex
 
 from graphlab.graph.compat.eager_ops import is_eager_op as is_eager_op
+from graphlab.graph.compat.expansions import gamma_sampler as gamma_sampler
+from graphlab.graph.compat.expansions import lowered_as as lowered_as
 from graphlab.graph.compat.internals import (
     api,
     api_util,

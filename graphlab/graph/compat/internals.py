@@ -1,8 +1,9 @@
 """JAX's private modules. Nothing else in graphlab imports them."""
 
 from jax._src import api, api_util, config, core, effects, literals, mesh, pjit, shard_map, util
-from jax._src.interpreters import partial_eval, pxla
+from jax._src.interpreters import mlir, partial_eval, pxla
 from jax._src.lib import xla_client
+from jax._src.random import core as random
 from jax._src.sharding_impls import UNSPECIFIED
 
 try:
@@ -20,9 +21,11 @@ __all__ = [
     "flattree",
     "literals",
     "mesh",
+    "mlir",
     "partial_eval",
     "pjit",
     "pxla",
+    "random",
     "shard_map",
     "util",
     "xla_client",

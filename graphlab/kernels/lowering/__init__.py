@@ -3,11 +3,14 @@
 from graphlab.kernels.lowering import (  # noqa: F401
     control,
     elementwise,
+    fourier,
     indexing,
     linear_algebra,
     random,
     reductions,
+    sorting,
     views,
+    windows,
 )
 from graphlab.kernels.lowering.graphs import Lowered, lower
 from graphlab.kernels.lowering.table import can_lower

@@ -1,14 +1,17 @@
 """Calls, loops and branches."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
-from graphlab.graph import Node
+from graphlab.graph import Graph, Node
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.program import Branch, While, point
 from graphlab.kernels.lowering.reductions import reduction
 from graphlab.kernels.lowering.table import Lowering, lowers, running_bodies
 from graphlab.kernels.lowering.tensors import Tensor, choose, scalar_types
 from graphlab.kernels.lowering.views import row
+
+T = TypeVar("T")
 
 
 @lowers("jit closed_call call eval_jaxpr", when=lambda node: node.fused or node.is_plain_call)
@@ -17,11 +20,16 @@ def _call(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:
     return writer.graph(node.bodies[0], operands)
 
 
-@lowers("custom_linear_solve")
-def _linear_solve(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:
+def solver_of(node: Node, operands: Sequence[T]) -> tuple[Graph, Sequence[T]]:
+    """The body that a `custom_linear_solve` runs, and those of the operands that it takes."""
     counts = node.params["const_lengths"]
     own = operands[sum(counts[:2]) : sum(counts[:3])]
-    return writer.graph(running_bodies(node)[0], [*own, *operands[sum(counts) :]])
+    return running_bodies(node)[0], [*own, *operands[sum(counts) :]]
+
+
+@lowers("custom_linear_solve")
+def _linear_solve(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:
+    return writer.graph(*solver_of(node, operands))
 
 
 def _advance(writer: Lowering, carries: Sequence[Tensor], results: Sequence[Tensor]) -> None:

@@ -1,15 +1,17 @@
 """JAX's default random generator, bit for bit."""
 
+import functools
+
 import jax
 
-from graphlab.graph import Node
+from graphlab.graph import Graph, Node, compat, trace
 from graphlab.kernels.functions import integers
 from graphlab.kernels.functions.pairs import Pair
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import U32, U64, Expr
 from graphlab.kernels.ir.program import Index
 from graphlab.kernels.lowering.elementwise import broadcast, pointwise
-from graphlab.kernels.lowering.table import lowers
+from graphlab.kernels.lowering.table import Lowering, can_lower, lowers
 from graphlab.kernels.lowering.tensors import Tensor, flattened
 from graphlab.kernels.lowering.views import row
 from graphlab.kernels.lowering.writer import Writer
@@ -73,3 +75,14 @@ def _threefry(writer: Writer, node: Node, *operands: Tensor) -> list[Tensor]:
     a, b, c, d = (broadcast(writer, x, shape).read for x in operands)
     both = writer.compute(shape, lambda at: _hashed(Pair(a(at), b(at)), c(at), d(at)))
     return [Tensor(shape, lambda at: both.read(at).real), Tensor(shape, lambda at: both.read(at).imag)]
+
+
+@functools.lru_cache(8)
+def _gamma_sampler(node: Node) -> Graph:
+    sampler = functools.partial(compat.gamma_sampler, log_space=node.params["log_space"])
+    return trace(sampler, [value.aval for value in node.inputs], node)
+
+
+@lowers("random_gamma", when=lambda node: all(map(can_lower, _gamma_sampler(node).nodes)))
+def _gamma(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:
+    return writer.graph(_gamma_sampler(node), operands)

@@ -70,7 +70,7 @@ def can_lower(node: Node) -> bool:
     return bool(
         entry
         and not node.has_effects
-        and not (node.ctx.xla_metadata or node.ctx.compute_type)
+        and not node.ctx.xla_metadata
         and node.params.get("accuracy") is None
         and all(map(fits, (*node.inputs, *node.outputs)))
         and entry.when(node)

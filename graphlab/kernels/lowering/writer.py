@@ -124,8 +124,11 @@ class Writer:
 
     def define(self, at: Index, target: Tensor, to: Index, element: Element, reduced: Index = ()) -> None:
         """At each point `at`, write the element `to` of `target`, which nothing has written."""
-        if all(i.high >= 0 for i in at) and target.buffers[0].size:
-            self._blocks[-1].fuse(Nest(loop_axes(at), stores(target, to, element), loop_axes(reduced)))
+        self.define_all(at, stores(target, to, element), reduced)
+
+    def define_all(self, at: Index, changes: Sequence[Store], reduced: Index = ()) -> None:
+        if all(i.high >= 0 for i in at) and all(store.buffer.size for store in changes):
+            self._blocks[-1].fuse(Nest(loop_axes(at), tuple(changes), loop_axes(reduced)))
 
     def update(self, at: Index, changes: Sequence[Store], **options: object) -> None:
         """At each point `at`, overwrite elements. `options` are further fields of the nest."""

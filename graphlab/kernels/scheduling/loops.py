@@ -89,7 +89,7 @@ def _register_tile(nest: Nest, extents: dict[Expr, int], lanes: int, machine: Ma
     vector = nest.vector
     terms = ex.in_order(expr.args[0] for expr in nest.exprs if expr.op == "reduce")
     reductions = sum(expr.op == "reduce" for expr in nest.exprs)
-    room = max(1, min(machine.registers * 3 // 4 // reductions, 160 // _length(terms)))
+    room = max(1, min(machine.registers * 3 // 4 // reductions, 160 // (_length(terms) or 1)))
     wide = [expr for expr in terms if expr.op == "load" and (vector is None or vector in expr.axes)]
     others = [axis for axis in nest.axes if axis is not vector and extents[axis] > 1]
     sharing = [axis for axis in others if any(axis not in load.axes for load in wide)]
@@ -130,7 +130,7 @@ def plan_loops(nest: Nest, cut: Mapping[Expr, int], trips: float, machine: Machi
     extents = {axis: cut.get(axis, axis.extent) for axis in (*nest.axes, *nest.reduced)}
     addresses = [address(access)[0] for access in nest.accesses]
     _collapse(nest, extents, addresses)
-    vector, lanes, length = nest.vector, machine.vector_bytes // lane_bytes(nest), _length(nest.exprs)
+    vector, lanes, length = nest.vector, machine.vector_bytes // lane_bytes(nest), _length(nest.exprs) + len(nest.stores)
     steps = {} if vector is None else {vector: lanes}
     instructions = length * math.prod(-(-n // steps.get(axis, 1)) for axis, n in extents.items())
     hot = instructions * trips >= _HOT
