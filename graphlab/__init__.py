@@ -10,6 +10,7 @@ from graphlab import passes
 from graphlab.calling.enabling import disable, enable
 from graphlab.calling.optimizer import NotOptimizedWarning
 from graphlab.graph import Graph, Node
+from graphlab.kernels import kernel
 from graphlab.levels import O0, O1, O2, O3
 from graphlab.optimize import optimize, run_of
 from graphlab.pipeline import PassError, Pipeline, pipeline, stages
@@ -45,6 +46,7 @@ __all__ = [
     "disable",
     "enable",
     "fusion",
+    "kernel",
     "optimize",
     "passes",
     "pipeline",

@@ -14,6 +14,8 @@ ORDER = [
     "run",
     "pipeline",
     "rewriting",
+    "targets",
+    "kernels",
     "passes",
     "levels",
     "calling",
@@ -31,6 +33,8 @@ ONLY = {
     "graph": set(),
     "pipeline": {"graph", "run"},
     "rewriting": {"graph"},
+    "targets": set(),
+    "kernels": {"graph", "targets"},
     "zoo": set(),
 }
 

@@ -56,7 +56,10 @@ RATIONALS = {
 
 
 def nodes(low, high, count):
-    return [(low + high) / 2 + (high - low) / 2 * mp.cospi(mp.mpf(k) / (count - 1)) for k in range(count)]
+    return [
+        (low + high) / 2 + (high - low) / 2 * mp.cospi(mp.mpf(k) / (count - 1))
+        for k in range(count)
+    ]
 
 
 def polynomial(f, interval, tolerance):
@@ -65,7 +68,10 @@ def polynomial(f, interval, tolerance):
     values = [f(x) for x in points]
     for count in range(2, 50):
         fit = mp.chebyfit(f, interval, count)
-        if max(abs(mp.polyval(fit, x) / y - 1) for x, y in zip(points, values, strict=True)) < tolerance:
+        if (
+            max(abs(mp.polyval(fit, x) / y - 1) for x, y in zip(points, values, strict=True))
+            < tolerance
+        ):
             return fit
     raise ValueError("No polynomial is close enough.")
 
@@ -84,8 +90,14 @@ def rational(f, interval, degrees):
             targets.append(scale * (y - first))
         solution = list(mp.qr_solve(mp.matrix(rows), mp.matrix(targets))[0])
         above, below = [*solution[: degrees[0]], first], [*solution[degrees[0] :], 1]
-        errors = [abs(mp.polyval(above, x) / mp.polyval(below, x) / y - 1) for x, y in zip(points, values, strict=True)]
-        weights = [weight * error / max(errors) + TINY for weight, error in zip(weights, errors, strict=True)]
+        errors = [
+            abs(mp.polyval(above, x) / mp.polyval(below, x) / y - 1)
+            for x, y in zip(points, values, strict=True)
+        ]
+        weights = [
+            weight * error / max(errors) + TINY
+            for weight, error in zip(weights, errors, strict=True)
+        ]
     if max(errors) > 2 * TOLERANCE["single"]:
         raise ValueError(f"The best ratio is off by {float(max(errors))}.")
     return above, below
@@ -98,7 +110,9 @@ def text(coefficients, precision):
 
 
 def main():
-    parts = ['"""Polynomials, highest power first. tools/fit_coefficients.py writes this file."""\n\n# fmt: off']
+    parts = [
+        '"""Polynomials, highest power first. tools/fit_coefficients.py writes this file."""\n\n# fmt: off'
+    ]
     for name, (what, f, interval, precisions, slack) in POLYNOMIALS.items():
         lines = [f"# {what}.", f"{name} = {{"]
         for precision in precisions:
@@ -108,7 +122,9 @@ def main():
         parts.append("\n".join([*lines, "}"]))
     for name, (what, f, interval, degrees) in RATIONALS.items():
         above, below = (text(side, "single") for side in rational(f, interval, degrees))
-        parts.append(f"# {what}: the numerator and the denominator.\n{name} = (\n    {above},\n    {below},\n)")
+        parts.append(
+            f"# {what}: the numerator and the denominator.\n{name} = (\n    {above},\n    {below},\n)"
+        )
     target = Path(__file__).parents[1] / "graphlab/kernels/functions/coefficients.py"
     target.write_text("\n\n".join(parts) + "\n")
 

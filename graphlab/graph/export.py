@@ -8,12 +8,10 @@ import jax
 from jax.extend import core as jex
 from jax.extend import source_info_util
 
-from graphlab.graph import calls, compat
+from graphlab.graph import calls, compat, ops
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Node
 from graphlab.graph.values import Captured, Const, Value
-
-FUSED_PREFIX = "graphlab."
 
 # A body that several nodes share stays one jaxpr, which JAX then lowers once.
 _jaxprs: weakref.WeakKeyDictionary[Graph, compat.Jaxpr] = weakref.WeakKeyDictionary()
@@ -90,7 +88,9 @@ def _equation(node: Node) -> tuple[dict[str, Any], Sequence[Value]]:
     op, params, operands = node.primitive.name, dict(node.params), list(node.inputs)
     bodies = [to_jaxpr(body) for body in node.bodies]
     if node.fused:
-        params = compat.plain_jit_params(FUSED_PREFIX + node.op, len(operands), len(node.outputs))
+        params = compat.plain_jit_params(
+            ops.FUSED_PREFIX + node.op, len(operands), len(node.outputs)
+        )
     elif op in calls.CONTROL and any(body.consts for body in bodies):
         # These bodies may hold no constants of their own, so they get them as operands.
         held = {

@@ -110,4 +110,7 @@ class _Importer:
         if op == "jit" and params["name"] in self.fusions:
             kind, attributes = self.fusions[params["name"]]
             return node.replace(op=kind, params=attributes, fused=True)
+        if op == "jit" and params["name"] == ops.FUSED_PREFIX + ops.KERNEL:
+            # This name claims nothing about the body. It only asks for it to be compiled as one.
+            return node.replace(op=ops.KERNEL, params={}, fused=True)
         return sink_constants(node)

@@ -62,5 +62,8 @@ Anything else stays where it is: callbacks, collectives, barriers, placements an
 UNFOLDABLE = _names("dim_as_value pvary while")
 """Pure, but their result depends on a symbolic size, only changes a type, or may never come."""
 
+FUSED_PREFIX = "graphlab."
+"""In a jaxpr, a fused op is a `jit` with this before its kind as its name."""
+
 KERNEL = "kernel"
 """The kind of a fused op that graphlab compiles itself."""

@@ -5,6 +5,6 @@ chooses layouts, vectors and tiles, and `emitting` writes the code and hands it 
 """
 
 from graphlab.kernels.lowering import can_lower
-from graphlab.kernels.marking import kernel, plan
+from graphlab.kernels.marking import can_compile, kernel, plan, runs_kernels
 
-__all__ = ["can_lower", "kernel", "plan"]
+__all__ = ["can_compile", "can_lower", "kernel", "plan", "runs_kernels"]

@@ -52,13 +52,27 @@ class Kernel:
     def __call__(self, *arrays: Any) -> list[Any]:
         """The graph's results, from a call that XLA makes to the compiled kernel."""
         outputs = self.graph.outputs
-        types = [*map(_plain_type, outputs), jax.ShapeDtypeStruct((self.scratch_bytes // 64 or 1, 64), np.uint8)]
-        written = (buffer for statement in self.statements for buffer in (*statement.writes, *statement.reads))
+        types = [
+            *map(_plain_type, outputs),
+            jax.ShapeDtypeStruct((self.scratch_bytes // 64 or 1, 64), np.uint8),
+        ]
+        written = (
+            buffer
+            for statement in self.statements
+            for buffer in (*statement.writes, *statement.reads)
+        )
         aliases = {b.operand: b.result for b in written if None not in (b.operand, b.result)}
-        call = jax.ffi.ffi_call(machine_code.register(self.source, self.machine), types, input_output_aliases=aliases)  # type: ignore[arg-type]
+        call = jax.ffi.ffi_call(
+            machine_code.register(self.source, self.machine), types, input_output_aliases=aliases
+        )  # type: ignore[arg-type]
         operands = [*arrays, *(constant.data for constant in self.constants)]
-        results: Sequence[Any] = call(*(jax.random.key_data(x) if is_key(jax.typeof(x).dtype) else x for x in operands))
-        return [jax.random.wrap_key_data(y, dtype=v.dtype) if is_key(v.dtype) else y for y, v in zip(results, outputs, strict=False)]
+        results: Sequence[Any] = call(
+            *(jax.random.key_data(x) if is_key(jax.typeof(x).dtype) else x for x in operands)
+        )
+        return [
+            jax.random.wrap_key_data(y, dtype=v.dtype) if is_key(v.dtype) else y
+            for y, v in zip(results, outputs, strict=False)
+        ]
 
     def __repr__(self) -> str:
         return f"<Kernel of {self.graph.size} nodes: about {1e6 * self.seconds:.3g} µs, {self.scratch_bytes:,} bytes of scratch>"

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from graphlab.graph import Graph, compat, ops
-from graphlab.graph.export import FUSED_PREFIX
+from graphlab.graph import Graph, Target, compat, ops
+from graphlab.graph.target import target_at
 from graphlab.kernels.lowering import can_lower
 from graphlab.kernels.lowering.table import first_obstacle, fits
 from graphlab.targets import Machine, current_machine
@@ -20,7 +20,14 @@ from graphlab.targets import Machine, current_machine
 if TYPE_CHECKING:
     from graphlab.kernels.compiled import Kernel
 
-_planned: "weakref.WeakKeyDictionary[compat.Jaxpr, weakref.ref[Kernel]]" = weakref.WeakKeyDictionary()
+_planned: "weakref.WeakKeyDictionary[compat.Jaxpr, weakref.ref[Kernel]]" = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def can_compile(graph: Graph) -> bool:
+    interface = (*graph.inputs, *graph.outputs)
+    return bool(graph.nodes) and all(map(fits, interface)) and all(map(can_lower, graph.nodes))
 
 
 def plan(graph: Graph, machine: Machine) -> "Kernel":
@@ -32,13 +39,22 @@ def plan(graph: Graph, machine: Machine) -> "Kernel":
     return planned
 
 
+def runs_kernels(target: Target) -> Machine | None:
+    """The machine to compile for, if code for this target stays in this process and on one CPU."""
+    return (
+        current_machine()
+        if target.platform == "cpu" and not (target.sharded or target.exported)
+        else None
+    )
+
+
 def _as_machine_code(body: compat.Jaxpr, site: compat.Site) -> compat.Jaxpr:
-    if site.platforms != ("cpu",) or site.partitioned or site.exported or not (machine := current_machine()):
+    if not (machine := runs_kernels(target_at(site))):
         return body
     planned = _planned[body]() if body in _planned else None
     if planned is None or planned.machine != machine:
         graph = Graph.from_jaxpr(body)
-        if not graph.nodes or not all(map(can_lower, graph.nodes)) or not all(map(fits, (*graph.inputs, *graph.outputs))):
+        if not can_compile(graph):
             return body
         planned = plan(graph, machine)
     return jax.make_jaxpr(planned)(*body.in_avals)
@@ -62,7 +78,7 @@ def kernel(fn: Callable[..., Any]) -> Callable[..., Any]:
     def body(*args: Any, **kwargs: Any) -> Any:
         return fn(*args, **kwargs)
 
-    body.__name__ = FUSED_PREFIX + ops.KERNEL
+    body.__name__ = ops.FUSED_PREFIX + ops.KERNEL
     marked = jax.jit(body)
 
     @functools.wraps(fn)
@@ -87,4 +103,4 @@ def _require_lowerable(jaxpr: compat.Jaxpr) -> None:
         _lowerable.add(jaxpr)
 
 
-compat.on_jit_lowering(FUSED_PREFIX + ops.KERNEL, _as_machine_code)
+compat.on_jit_lowering(ops.FUSED_PREFIX + ops.KERNEL, _as_machine_code)

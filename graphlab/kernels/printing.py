@@ -7,14 +7,19 @@ from graphlab.kernels.ir.program import Buffer, Loop, Nest, Statement, Tiles, Wh
 
 
 def _buffer(buffer: Buffer) -> str:
-    sizes = [f"{buffer.tile[1]}/{n}" if buffer.tile and buffer.tile[0] == d else str(n) for d, n in enumerate(buffer.shape)]
+    sizes = [
+        f"{buffer.tile[1]}/{n}" if buffer.tile and buffer.tile[0] == d else str(n)
+        for d, n in enumerate(buffer.shape)
+    ]
     marked = [size + "*" * (dim == buffer.minor) for dim, size in enumerate(sizes)]
     return f"{buffer.dtype}[{','.join(marked)}]"
 
 
 def _nest(nest: Nest, cut: Expr | None) -> str:
     def axes(group: Sequence[Expr]) -> str:
-        return " x ".join(f"{a.extent}{' (tiled)' * (a is cut)}{' (lanes)' * (a is nest.vector)}" for a in group)
+        return " x ".join(
+            f"{a.extent}{' (tiled)' * (a is cut)}{' (lanes)' * (a is nest.vector)}" for a in group
+        )
 
     work = sum(expr.op not in ("const", "axis") for expr in nest.exprs)
     loops = f"for {axes(nest.axes)}" if nest.axes else "once"
@@ -32,8 +37,15 @@ def _lines(statements: Sequence[Statement], cuts: Mapping[Nest, Expr]) -> Iterat
             elif isinstance(statement, Loop):
                 yield f"repeat {statement.counter.extent} times:"
             else:
-                yield ("while:", "do:")[number] if isinstance(statement, While) else f"in case {number}:"
-            yield from ("  " + line for line in _lines(body, statement.cuts if isinstance(statement, Tiles) else cuts))
+                yield (
+                    ("while:", "do:")[number]
+                    if isinstance(statement, While)
+                    else f"in case {number}:"
+                )
+            yield from (
+                "  " + line
+                for line in _lines(body, statement.cuts if isinstance(statement, Tiles) else cuts)
+            )
 
 
 def format_program(statements: Sequence[Statement]) -> str:

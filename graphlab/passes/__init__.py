@@ -5,7 +5,7 @@ from graphlab.passes.buffers import memory
 from graphlab.passes.common import cse
 from graphlab.passes.control import hoist_invariants, loops, roll_if_harmless, roll_loops
 from graphlab.passes.cpu.attention import cpu_attention
-from graphlab.passes.cpu.loops import cpu_last, cpu_loops
+from graphlab.passes.cpu.loops import cpu_loops
 from graphlab.passes.cpu.products import cpu_products
 from graphlab.passes.cpu.sharing import store_shared
 from graphlab.passes.cpu.small import cpu_small
@@ -19,7 +19,7 @@ from graphlab.passes.gpu.loops import gpu_loops
 from graphlab.passes.gpu.products import gpu_products
 from graphlab.passes.grouping import regroup, unfuse
 from graphlab.passes.inlining import inline
-from graphlab.passes.kernels import cpu_kernels, open_primitives
+from graphlab.passes.kernels import compile_kernels, cpu_last, open_primitives
 from graphlab.passes.layouts import layout
 from graphlab.passes.miscompiles import avoid_miscompiles
 from graphlab.passes.tidying import normalise, simplify
@@ -27,8 +27,8 @@ from graphlab.passes.tidying import normalise, simplify
 __all__ = [
     "assume_finite",
     "avoid_miscompiles",
+    "compile_kernels",
     "cpu_attention",
-    "cpu_kernels",
     "cpu_last",
     "cpu_loops",
     "cpu_products",

@@ -2,16 +2,23 @@
 
 import itertools
 
-from graphlab.graph import Builder, Graph, Node, flops, fuse_nodes, recursive
+from graphlab.graph import Builder, Graph, Node, current_target, flops, fuse_nodes, ops, recursive
 from graphlab.graph.nesting import inline_everywhere
 from graphlab.graph.node import Group
+from graphlab.kernels import runs_kernels
 
 
 def unfuse(graph: Graph) -> Graph:
-    """Replace each fused op by its body. The nodes, and what replaces them, remember the op."""
-    while any(node.fused for node in graph.walk()):
-        graph = inline_everywhere(graph, lambda node: node.fused)
-    return graph
+    """Replace each fused op by its body. The nodes, and what replaces them, remember the op.
+
+    A kernel stays closed, if the target can run one.
+    """
+    stays = ops.KERNEL if runs_kernels(current_target()) else None
+    while True:
+        opened = inline_everywhere(graph, lambda node: node.fused and node.op != stays)
+        if opened.same_as(graph):
+            return graph
+        graph = opened
 
 
 @recursive

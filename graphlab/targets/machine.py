@@ -71,7 +71,9 @@ def host() -> Machine | None:
         if (size := index / "size").exists() and (index / "type").read_text() != "Instruction\n"
     }
     cores = len(os.sched_getaffinity(0))
-    return Machine(binding.get_process_triple(), binding.get_host_cpu_name(), features, cores, **caches)
+    return Machine(
+        binding.get_process_triple(), binding.get_host_cpu_name(), features, cores, **caches
+    )
 
 
 _assumed: contextvars.ContextVar[Machine | None] = contextvars.ContextVar("machine")

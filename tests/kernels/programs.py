@@ -266,7 +266,9 @@ def constants(x):
 
 def _convolution(x, kernel, strides=(1, 1), padding="SAME", **options):
     numbers = "NHWC", "HWIO", "NHWC"
-    return lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=numbers, **options)
+    return lax.conv_general_dilated(
+        x, kernel, strides, padding, dimension_numbers=numbers, **options
+    )
 
 
 IMAGES = normal(2, 11, 9, 6)
@@ -308,13 +310,25 @@ SPECIAL = jnp.array([np.nan, -0.0, 0.0, np.inf, -np.nan, -np.inf, 1e-40])
 def sorts(long, short):
     whole = short.astype("uint8"), short.astype("int32")[::-1], short > 0
     by_keys = lax.sort(whole, 0, num_keys=2), lax.sort([x.ravel() for x in whole], num_keys=2)
-    return long.sort(), long.argsort(), short.argsort(0), short.sort(1), by_keys, lax.top_k(short, 4)
+    return (
+        long.sort(),
+        long.argsort(),
+        short.argsort(0),
+        short.sort(1),
+        by_keys,
+        lax.top_k(short, 4),
+    )
 
 
 @program(normal(3, 12, 70), normal(3, 12, 70, seed=1), normal(6144))
 def fourier_transforms(x, y, long):
     z, fft = x + 1j * y, jnp.fft
-    real = fft.rfft2(x), fft.irfft2(z[..., :33]), fft.rfft(x[..., :2]), fft.irfft(fft.rfft(long) * 1j)
+    real = (
+        fft.rfft2(x),
+        fft.irfft2(z[..., :33]),
+        fft.rfft(x[..., :2]),
+        fft.irfft(fft.rfft(long) * 1j),
+    )
     return fft.fft(z), fft.ifftn(z), fft.fft(long), real
 
 

@@ -70,8 +70,9 @@ KEEPING_NANS: dict[str, Any] = {
 """Compiler options under which a maximum on a CPU never drops a NaN."""
 
 # What XLA's CPU backend does in this version. The CPU forms choose by these.
-XLA_COMPILES_SMALL_LOOPS = JAX_VERSION >= (0, 11)  # As one kernel, unasked.
+XLA_COMPILES_SMALL_LOOPS = JAX_VERSION >= (0, 11)  # As one kernel.
 XLA_VECTORISES_SINES = JAX_VERSION >= (0, 12)
+XLA_DIGAMMA_OF_ZERO_IS_NAN = JAX_VERSION < (0, 12)
 XLA_FUSES_ROLLS = JAX_VERSION >= (0, 12)
 XLA_ADDS_TO_WINDOWS_SLOWLY = JAX_VERSION >= (0, 12)  # As in `x.at[1:].add(y)`.
 XLA_TILES_ATTENTION = JAX_VERSION >= (0, 12)  # If no select stands between its two products.

@@ -8,9 +8,13 @@ from typing import Any
 from graphlab.graph.compat.internals import mlir, random
 
 
-def lowered_as(primitive: Any, params: Mapping[str, Any], platform: str) -> Callable[..., Any] | None:
+def lowered_as(
+    primitive: Any, params: Mapping[str, Any], platform: str
+) -> Callable[..., Any] | None:
     """The function that JAX will trace in place of a primitive, if its lowering is no more than that."""
-    entry = mlir._platform_specific_lowerings[platform].get(primitive) or mlir._lowerings.get(primitive)
+    entry = mlir._platform_specific_lowerings[platform].get(primitive) or mlir._lowerings.get(
+        primitive
+    )
     if not entry or getattr(entry.rule, "__qualname__", "") != "lower_fun.<locals>.f_lowered":
         return None
     return functools.partial(inspect.getclosurevars(entry.rule).nonlocals["fun"], **params)

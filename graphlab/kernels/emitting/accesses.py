@@ -29,8 +29,12 @@ def memory_type(dtype: DType) -> DType:
 def _lane_pointer(code: Instructions, place: Place, lane: int) -> str:
     distance: str | int = place.stride * lane
     if place.offsets:
-        distance = Instructions(code.function, 1, code.level).convert(code.lane(place.offsets, I32, lane), I32, I64)
-    return code.function.offset(place.pointer, distance, type_of(memory_type(place.dtype)), code.level)
+        distance = Instructions(code.function, 1, code.level).convert(
+            code.lane(place.offsets, I32, lane), I32, I64
+        )
+    return code.function.offset(
+        place.pointer, distance, type_of(memory_type(place.dtype)), code.level
+    )
 
 
 def load(code: Instructions, place: Place) -> str:
@@ -48,20 +52,30 @@ def load(code: Instructions, place: Place) -> str:
         picks = [first + place.stride * lane for lane in range(lanes)]
         value = Instructions(code.function, span + 1, code.level).shuffle(run, dtype, picks)
     else:
-        value = code.vector([read(_lane_pointer(code, place, lane), 1) for lane in range(lanes)], dtype)
+        value = code.vector(
+            [read(_lane_pointer(code, place, lane), 1) for lane in range(lanes)], dtype
+        )
     if place.dtype != BOOL:
         return value
     return code.value(f"icmp ne {type_of(dtype, lanes)} {value}, {literal(0, dtype, lanes)}")
 
 
-def store(code: Instructions, place: Place, value: str, combine: str | None, mask: str | None) -> None:
+def store(
+    code: Instructions, place: Place, value: str, combine: str | None, mask: str | None
+) -> None:
     """Lanes that are not adjacent are stored one by one, in order, since they may be the same."""
     dtype, lanes = memory_type(place.dtype), code.lanes
     if lanes > 1 and (place.offsets or abs(place.stride) != 1):
         scalar = Instructions(code.function, 1, code.level)
         for lane in range(lanes):
             own = Place(_lane_pointer(code, place, lane), place.dtype)
-            store(scalar, own, code.lane(value, place.dtype, lane), combine, mask and code.lane(mask, BOOL, lane))
+            store(
+                scalar,
+                own,
+                code.lane(value, place.dtype, lane),
+                combine,
+                mask and code.lane(mask, BOOL, lane),
+            )
         return
     if combine or mask:
         old = load(code, place)
@@ -69,5 +83,10 @@ def store(code: Instructions, place: Place, value: str, combine: str | None, mas
         value = code.select(mask, place.dtype, value, old) if mask else value
     pointer, value = place.pointer, code.convert(value, place.dtype, dtype)
     if lanes > 1 and place.stride < 0:
-        pointer, value = _lane_pointer(code, place, lanes - 1), code.shuffle(value, dtype, range(lanes)[::-1])
-    code.function.do(f"store {type_of(dtype, lanes)} {value}, ptr {pointer}, align {dtype.itemsize}", code.level)
+        pointer, value = (
+            _lane_pointer(code, place, lanes - 1),
+            code.shuffle(value, dtype, range(lanes)[::-1]),
+        )
+    code.function.do(
+        f"store {type_of(dtype, lanes)} {value}, ptr {pointer}, align {dtype.itemsize}", code.level
+    )

@@ -26,7 +26,11 @@ def _define_enter(module: Module, machine: Machine) -> None:
         kind = code.value(f"load i32, ptr {code.offset(extension, _KIND)}")
         with code.when(code.value(f"icmp eq i32 {kind}, {_IS_METADATA}")):
             metadata = code.get(extension, _METADATA, "ptr")
-            for field, value in (_VERSION_SIZE, 24), (_VERSION_EXTENSION, 0), (_VERSION, _MAJOR | _MINOR << 32):
+            for field, value in (
+                (_VERSION_SIZE, 24),
+                (_VERSION_EXTENSION, 0),
+                (_VERSION, _MAJOR | _MINOR << 32),
+            ):
                 code.set(metadata, field, value)
             code.do(f"store i32 0, ptr {code.offset(metadata, _TRAITS)}")
             code.do(f"ret void\n{code.name('b')}:")
@@ -58,7 +62,12 @@ def runtime(machine: Machine) -> Module:
 def export(module: Module, main: str, slots: int, workers: int) -> None:
     """Define the handler of a kernel, whose table has this many slots."""
     function = Function(module, "ptr")
-    arguments = [("ptr", function.parameter("ptr")), ("ptr", main), ("i64", slots), ("i64", workers)]
+    arguments = [
+        ("ptr", function.parameter("ptr")),
+        ("ptr", main),
+        ("i64", slots),
+        ("i64", workers),
+    ]
     function.call("void", f"@{ENTER}", arguments, external=True)
     function.do("ret ptr null")
     module.export(function, NAME)

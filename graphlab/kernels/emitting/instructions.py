@@ -23,7 +23,10 @@ _OPERATIONS = {
     "abs": ("@fabs",),
     "fma": ("@fmuladd",),
     **{name: (name,) * 3 for name in ("and", "or", "xor", "shl")},
-    **{name: ("@" + name,) * 3 for name in "sqrt floor ceil trunc round roundeven copysign ctpop ctlz".split()},
+    **{
+        name: ("@" + name,) * 3
+        for name in "sqrt floor ceil trunc round roundeven copysign ctpop ctlz".split()
+    },
 }
 _KINDS = {"f": 0, "i": 1, "u": 2, "b": 2}
 _ALWAYS_INLINED, _INLINED_IF_HOT = 16, 200
@@ -45,7 +48,9 @@ class Instructions:
         element = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_of(dtype)
         suffix = element if self.lanes == 1 else f"v{self.lanes}{element}"
         arguments = [(type, operand) for operand in operands] + [("i1", "false")] * (op == "ctlz")
-        return self.function.call(type, f"@llvm.{name[1:]}.{suffix}", arguments, self.level, external=True)
+        return self.function.call(
+            type, f"@llvm.{name[1:]}.{suffix}", arguments, self.level, external=True
+        )
 
     def select(self, test: str, dtype: DType, yes: str, no: str) -> str:
         type = type_of(dtype, self.lanes)
@@ -63,7 +68,10 @@ class Instructions:
         before, after = type_of(old, self.lanes), type_of(new, self.lanes)
         if before == after:
             return x
-        widens, sign = old == BOOL or new.itemsize > old.itemsize, "s" if "i" in (old.kind + new.kind) else "u"
+        widens, sign = (
+            old == BOOL or new.itemsize > old.itemsize,
+            "s" if "i" in (old.kind + new.kind) else "u",
+        )
         if old.kind == new.kind == "f":
             name = "fpext" if widens else "fptrunc"
         elif "f" in (old.kind, new.kind):
@@ -74,22 +82,32 @@ class Instructions:
 
     def shuffle(self, x: str, dtype: DType, picks: Sequence[int], other: str = "poison") -> str:
         type = type_of(dtype, self.lanes)
-        return self.value(f"shufflevector {type} {x}, {type} {other}, <{len(picks)} x i32> {integers(picks)}")
+        return self.value(
+            f"shufflevector {type} {x}, {type} {other}, <{len(picks)} x i32> {integers(picks)}"
+        )
 
     def splat(self, x: str, dtype: DType) -> str:
         type = type_of(dtype, self.lanes)
         first = self.value(f"insertelement {type} poison, {type_of(dtype)} {x}, i32 0")
-        return self.value(f"shufflevector {type} {first}, {type} poison, <{self.lanes} x i32> zeroinitializer")
+        return self.value(
+            f"shufflevector {type} {first}, {type} poison, <{self.lanes} x i32> zeroinitializer"
+        )
 
     def lane(self, x: str, dtype: DType, number: int | str) -> str:
-        return x if self.lanes == 1 else self.value(f"extractelement {type_of(dtype, self.lanes)} {x}, i64 {number}")
+        return (
+            x
+            if self.lanes == 1
+            else self.value(f"extractelement {type_of(dtype, self.lanes)} {x}, i64 {number}")
+        )
 
     def vector(self, scalars: Sequence[str], dtype: DType) -> str:
         if self.lanes == 1:
             return scalars[0]
         vector, type = "poison", type_of(dtype, self.lanes)
         for number, scalar in enumerate(scalars):
-            vector = self.value(f"insertelement {type} {vector}, {type_of(dtype)} {scalar}, i32 {number}")
+            vector = self.value(
+                f"insertelement {type} {vector}, {type_of(dtype)} {scalar}, i32 {number}"
+            )
         return vector
 
     def expression(self, expr: Expr, operands: Sequence[str], hot: bool) -> str:
@@ -101,11 +119,18 @@ class Instructions:
         if op == "convert":
             return self.convert(operands[0], args[0].dtype, dtype)
         if op == "bitcast":
-            return self.value(f"bitcast {type_of(args[0].dtype, self.lanes)} {operands[0]} to {type_of(dtype, self.lanes)}")
+            return self.value(
+                f"bitcast {type_of(args[0].dtype, self.lanes)} {operands[0]} to {type_of(dtype, self.lanes)}"
+            )
         if op == "affine":
             total = literal(expr.attr[1], dtype, self.lanes)
             for atom, factor in zip(operands, expr.attr[0], strict=True):
-                total = self.operation("add", dtype, self.operation("mul", dtype, atom, literal(factor, dtype, self.lanes)), total)
+                total = self.operation(
+                    "add",
+                    dtype,
+                    self.operation("mul", dtype, atom, literal(factor, dtype, self.lanes)),
+                    total,
+                )
             return total
         if op == "library":
             return self.library(expr, operands)
@@ -113,7 +138,9 @@ class Instructions:
         if len(body.exprs) <= (_INLINED_IF_HOT if hot else _ALWAYS_INLINED):
             return self.inline(body, operands)
         arguments = [(type_of(a.dtype, self.lanes), x) for a, x in zip(args, operands, strict=True)]
-        return self.function.call(type_of(dtype, self.lanes), self.defined(body), arguments, self.level)
+        return self.function.call(
+            type_of(dtype, self.lanes), self.defined(body), arguments, self.level
+        )
 
     def inline(self, body: Body, operands: Sequence[str]) -> str:
         values = dict(zip(body.parameters, operands, strict=True))
@@ -129,7 +156,9 @@ class Instructions:
         if (body.name, self.lanes) not in module.formulas:
             function = Function(module, type_of(body.exprs[-1].dtype, self.lanes))
             parameters = [function.parameter(type_of(p.dtype, self.lanes)) for p in body.parameters]
-            function.do(f"ret {function.result} {Instructions(function, self.lanes).inline(body, parameters)}")
+            function.do(
+                f"ret {function.result} {Instructions(function, self.lanes).inline(body, parameters)}"
+            )
             module.formulas[body.name, self.lanes] = module.define(function, body.name)
         return module.formulas[body.name, self.lanes]
 
@@ -141,7 +170,12 @@ class Instructions:
         given = [callee.parameter(type) for _ in arguments]
         inside = Instructions(callee, self.lanes)
         calls = [
-            callee.call(scalar, f"@{expr.attr}", [(scalar, inside.lane(x, dtype, k)) for x in given], external=True)
+            callee.call(
+                scalar,
+                f"@{expr.attr}",
+                [(scalar, inside.lane(x, dtype, k)) for x in given],
+                external=True,
+            )
             for k in range(self.lanes)
         ]
         callee.do(f"ret {type} {inside.vector(calls, dtype)}")
@@ -153,6 +187,8 @@ class Instructions:
         before, slow, after = (function.name("b") for _ in range(3))
         function.start_block(before, self.level)
         function.do(f"br i1 {rare}, label %{slow}, label %{after}, !prof !0\n{slow}:", self.level)
-        patched = self.select(wanted, dtype, function.call(type, name, typed, self.level), otherwise)
+        patched = self.select(
+            wanted, dtype, function.call(type, name, typed, self.level), otherwise
+        )
         function.start_block(after, self.level)
         return self.value(f"phi {type} [{otherwise}, %{before}], [{patched}, %{slow}]")

@@ -16,7 +16,13 @@ from graphlab.kernels.ir.expressions import DType
 @functools.cache
 def type_of(dtype: DType, lanes: int = 1) -> str:
     floats = {4: "float", 8: "double"}
-    scalar = floats[dtype.itemsize] if dtype.kind == "f" else "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+    scalar = (
+        floats[dtype.itemsize]
+        if dtype.kind == "f"
+        else "i1"
+        if dtype.kind == "b"
+        else f"i{8 * dtype.itemsize}"
+    )
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
@@ -51,7 +57,9 @@ class Module:
 
     def constant(self, data: np.ndarray) -> str:  # type: ignore[type-arg]
         escaped = "\\" + data.tobytes().hex("\\")
-        return self._name(f'@ = private constant [{data.nbytes} x i8] c"{escaped}", align 64', "constant")
+        return self._name(
+            f'@ = private constant [{data.nbytes} x i8] c"{escaped}", align 64', "constant"
+        )
 
     def define(self, function: "Function", kind: str) -> str:
         """Add a function that only this module calls, and return its name."""
@@ -99,12 +107,26 @@ class Function:
         return name
 
     def offset(self, pointer: str, count: str | int, unit: str = "i8", level: int = -1) -> str:
-        return pointer if count == 0 else self.value(f"getelementptr {unit}, ptr {pointer}, i64 {count}", level)
+        return (
+            pointer
+            if count == 0
+            else self.value(f"getelementptr {unit}, ptr {pointer}, i64 {count}", level)
+        )
 
-    def call(self, result: str, name: str, arguments: Sequence[tuple[str, object]], level: int = -1, *, external: bool = False) -> str:
+    def call(
+        self,
+        result: str,
+        name: str,
+        arguments: Sequence[tuple[str, object]],
+        level: int = -1,
+        *,
+        external: bool = False,
+    ) -> str:
         if external:
             self.module.declare(result, name, [type for type, _ in arguments])
-        instruction = f"call {result} {name}({', '.join([f'{type} {value}' for type, value in arguments])})"
+        instruction = (
+            f"call {result} {name}({', '.join([f'{type} {value}' for type, value in arguments])})"
+        )
         if result != "void":
             return self.value(instruction, level)
         self.do(instruction, level)
@@ -164,14 +186,22 @@ class Function:
         for value, (type, first), result in zip(values, carried, results, strict=True):
             outer.append(f"{value} = phi {type} [{first}, %{before}], [{result}, %{latch}]")
         if may_be_empty:
-            outer += f"{test} = icmp slt i64 {counter}, {stop}", f"br i1 {test}, label %{inside}, label %{after}", f"{inside}:"
+            outer += (
+                f"{test} = icmp slt i64 {counter}, {stop}",
+                f"br i1 {test}, label %{inside}, label %{after}",
+                f"{inside}:",
+            )
         outer += lines
         self.start_block(latch)
         outer.append(f"{following} = add nsw i64 {counter}, {step}")
         if may_be_empty:
             outer += f"br label %{top}", f"{after}:"
             return values
-        outer += f"{test} = icmp slt i64 {following}, {stop}", f"br i1 {test}, label %{top}, label %{after}", f"{after}:"
+        outer += (
+            f"{test} = icmp slt i64 {following}, {stop}",
+            f"br i1 {test}, label %{top}, label %{after}",
+            f"{after}:",
+        )
         return results
 
     def text(self, name: str) -> str:

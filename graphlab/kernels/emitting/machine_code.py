@@ -26,8 +26,13 @@ def _target(triple: str, cpu: str, features: frozenset[str]) -> Any:
     binding.initialize_all_asmprinters()
     # The name of a CPU implies features that a virtual machine may hide.
     known = binding.get_host_cpu_features() if triple == binding.get_process_triple() else {}
-    flags = [*(f"-{name}" for name in sorted(known.keys() - features)), *(f"+{name}" for name in sorted(features))]
-    return binding.Target.from_triple(triple).create_target_machine(cpu, ",".join(flags), opt=2, reloc="pic", codemodel="small")
+    flags = [
+        *(f"-{name}" for name in sorted(known.keys() - features)),
+        *(f"+{name}" for name in sorted(features)),
+    ]
+    return binding.Target.from_triple(triple).create_target_machine(
+        cpu, ",".join(flags), opt=2, reloc="pic", codemodel="small"
+    )
 
 
 def source(module: Module, machine: Machine) -> str:
@@ -38,11 +43,18 @@ def source(module: Module, machine: Machine) -> str:
 
 def _compiled(text: str, machine: Machine, form: str) -> Any:
     """The scheduler has done the optimising. LLVM only moves local variables into registers."""
-    with _lock, binding.create_context() as context, binding.parse_assembly(text, context) as module:
+    with (
+        _lock,
+        binding.create_context() as context,
+        binding.parse_assembly(text, context) as module,
+    ):
         target = _target(machine.triple, machine.cpu, machine.features)
         module.data_layout = str(target.target_data)
         module.verify()
-        with binding.create_pipeline_tuning_options() as options, binding.create_pass_builder(target, options) as builder:
+        with (
+            binding.create_pipeline_tuning_options() as options,
+            binding.create_pass_builder(target, options) as builder,
+        ):
             with binding.create_new_module_pass_manager() as passes:
                 passes.add_sroa_pass()
                 passes.add_dead_code_elimination_pass()
@@ -74,7 +86,9 @@ def _link(text: str, machine: Machine, imports: dict[str, int], *exports: str) -
 def _runtime() -> dict[str, int]:
     machine, names = host(), (handler.ENTER, team.RUN_TILES)
     assert machine
-    library = _libraries["runtime"] = _link(source(handler.runtime(machine), machine), machine, {}, *names)
+    library = _libraries["runtime"] = _link(
+        source(handler.runtime(machine), machine), machine, {}, *names
+    )
     return {name: library[name] for name in names}
 
 

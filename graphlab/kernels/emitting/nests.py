@@ -30,16 +30,22 @@ class NestEmitter:
     def emit(self) -> None:
         self.nested(self.loops.parallel, self.body, [], self.loops.repeatable)
 
-    def nested(self, spans: Sequence[Span], inner: Step, carried: Carried, overlaps: bool = False) -> Carried:
+    def nested(
+        self, spans: Sequence[Span], inner: Step, carried: Carried, overlaps: bool = False
+    ) -> Carried:
         if not spans:
             return inner(carried)
-        return self.span(spans[0], lambda now: self.nested(spans[1:], inner, now, overlaps), carried, overlaps)
+        return self.span(
+            spans[0], lambda now: self.nested(spans[1:], inner, now, overlaps), carried, overlaps
+        )
 
     def span(self, span: Span, inner: Step, carried: Carried, overlaps: bool) -> Carried:
         """Loop over an axis, or over the part of it at which an enclosing loop stands."""
         function, positions, (axis, extent, step) = self.function, self.values.positions, span
         outer = positions.get(axis)
-        base, offset, extent = (outer.base, outer.offset, outer.count) if outer else (None, 0, extent)
+        base, offset, extent = (
+            (outer.base, outer.offset, outer.count) if outer else (None, 0, extent)
+        )
         types = [type for type, _ in carried]
 
         def at(base: str | None, offset: int, count: int, carried: Carried) -> Carried:
@@ -49,18 +55,31 @@ class NestEmitter:
         def trip(counter: str, names: list[str]) -> list[str]:
             if overlaps and extent % step:
                 counter = Instructions(function).operation("min", I64, counter, str(extent - step))
-            return [name for _, name in at(counter, offset, step, list(zip(types, names, strict=True)))]
+            return [
+                name for _, name in at(counter, offset, step, list(zip(types, names, strict=True)))
+            ]
 
         stop: str | int
         done = 0
         if self.nest.stop is not None and axis in self.nest.reduced:
             self.values.compute(ex.in_order([self.nest.stop]), {})
             stop = Instructions(function).convert(self.values.read(self.nest.stop, {}, 1), I32, I64)
-            carried, done = list(zip(types, function.loop(0, stop, 1, trip, carried, may_be_empty=True), strict=True)), extent
+            carried, done = (
+                list(
+                    zip(
+                        types,
+                        function.loop(0, stop, 1, trip, carried, may_be_empty=True),
+                        strict=True,
+                    )
+                ),
+                extent,
+            )
         elif extent >= 2 * step or (overlaps and extent > step):
             done = extent if overlaps else extent - extent % step
             stop = function.value(f"add nsw i64 {base}, {done}") if base else done
-            carried = list(zip(types, function.loop(base or 0, stop, step, trip, carried), strict=True))
+            carried = list(
+                zip(types, function.loop(base or 0, stop, step, trip, carried), strict=True)
+            )
         for start in range(done, extent, step):
             with function.level():
                 carried = at(base, offset + start, min(step, extent - start), carried)
@@ -68,15 +87,24 @@ class NestEmitter:
         return carried
 
     def points(self, axes: Sequence[Expr]) -> list[Point]:
-        counts = {axis: self.values.positions[axis].count for axis in axes if axis is not self.loops.vector}
+        counts = {
+            axis: self.values.positions[axis].count
+            for axis in axes
+            if axis is not self.loops.vector
+        }
         unrolled = [axis for axis, count in counts.items() if count > 1]
-        return [dict(zip(unrolled, offsets, strict=True)) for offsets in itertools.product(*(range(counts[a]) for a in unrolled))]
+        return [
+            dict(zip(unrolled, offsets, strict=True))
+            for offsets in itertools.product(*(range(counts[a]) for a in unrolled))
+        ]
 
     def body(self, carried: Carried) -> Carried:
         values, points = self.values, self.points([span.axis for span in self.loops.parallel])
         if self.reductions:
             self.reduce(points)
-        needed = ex.in_order((x for store in self.nest.stores for x in store.operands), leaves=("reduce",))
+        needed = ex.in_order(
+            (x for store in self.nest.stores for x in store.operands), leaves=("reduce",)
+        )
         ends = {expr: at + 1 for at, expr in enumerate(needed)}
         in_place = not self.nest.reads.keys().isdisjoint(self.nest.writes)
         for point in points:
@@ -92,7 +120,13 @@ class NestEmitter:
         values, lanes = self.values, self.values.lanes
         place, _ = values.place(Access(store.buffer, store.at), point)
         mask = None if store.mask is None else values.read(store.mask, point, lanes)
-        accesses.store(Instructions(self.function, lanes), place, values.read(store.value, point, lanes), store.combine, mask)
+        accesses.store(
+            Instructions(self.function, lanes),
+            place,
+            values.read(store.value, point, lanes),
+            store.combine,
+            mask,
+        )
 
     def reduce(self, points: list[Point]) -> None:
         """Run the reductions of all these points together."""
@@ -111,35 +145,57 @@ class NestEmitter:
                 totals = after
             return totals
 
-        for (expr, point), (_, total) in zip(slots, self.in_blocks(spans, step, slots, lanes), strict=True):
-            self.values.define(expr, point, self.across_lanes(expr, total, lanes) if across else total)
+        for (expr, point), (_, total) in zip(
+            slots, self.in_blocks(spans, step, slots, lanes), strict=True
+        ):
+            self.values.define(
+                expr, point, self.across_lanes(expr, total, lanes) if across else total
+            )
 
     def add_term(self, reduction: Expr, point: Point, total: str, lanes: int) -> str:
         kind, dtype, present = reduction.attr[0], reduction.dtype, self.values.lanes
         code, neutral = Instructions(self.function, lanes), identity(kind, dtype).attr
         factors = [self.values.read(x, point, present) for x in _factors(reduction)]
         if present < lanes:  # A short last step is filled up with terms that change nothing.
-            short, picks = Instructions(self.function, present), [min(k, present) for k in range(lanes)]
+            short, picks = (
+                Instructions(self.function, present),
+                [min(k, present) for k in range(lanes)],
+            )
             fill = literal(neutral, dtype, max(present, 1))
             factors = [
                 short.shuffle(x, dtype, picks, fill)
                 if present > 1
-                else code.value(f"insertelement {type_of(dtype, lanes)} {literal(neutral, dtype, lanes)}, {type_of(dtype)} {x}, i32 0")
+                else code.value(
+                    f"insertelement {type_of(dtype, lanes)} {literal(neutral, dtype, lanes)}, {type_of(dtype)} {x}, i32 0"
+                )
                 for x in factors
             ]
-        return code.operation("fma", dtype, *factors, total) if factors[1:] else code.accumulate(kind, dtype, total, *factors)
+        return (
+            code.operation("fma", dtype, *factors, total)
+            if factors[1:]
+            else code.accumulate(kind, dtype, total, *factors)
+        )
 
-    def in_blocks(self, spans: list[Span], step: Step, slots: list[tuple[Expr, Point]], lanes: int) -> Carried:
+    def in_blocks(
+        self, spans: list[Span], step: Step, slots: list[tuple[Expr, Point]], lanes: int
+    ) -> Carried:
         """The reductions' totals. A long sum of floats is a sum of short ones, in a wider type."""
         code = Instructions(self.function, lanes)
 
         def neutral(types: Sequence[ex.DType]) -> Carried:
             pairs = zip(slots, types, strict=True)
-            return [(type_of(t, lanes), literal(identity(expr.attr[0], t).attr, t, lanes)) for (expr, _), t in pairs]
+            return [
+                (type_of(t, lanes), literal(identity(expr.attr[0], t).attr, t, lanes))
+                for (expr, _), t in pairs
+            ]
 
         narrow = [expr.dtype for expr, _ in slots]
         sums = [e for e in self.reductions if e.attr[0] == "add" and e.dtype.kind == "f"]
-        longest = _LONGEST_PRODUCT_SUM if all(_factors(e)[1:] for e in sums) and len(slots) > 4 else _LONGEST_SUM
+        longest = (
+            _LONGEST_PRODUCT_SUM
+            if all(_factors(e)[1:] for e in sums) and len(slots) > 4
+            else _LONGEST_SUM
+        )
         counts = [-(-n // size) if axis is self.loops.vector else n for axis, n, size in spans]
         if not sums or math.prod(counts) <= 2 * longest or self.nest.stop is not None:
             return self.nested(spans, step, neutral(narrow))
@@ -152,18 +208,33 @@ class NestEmitter:
         def add_block(totals: Carried) -> Carried:
             parts = self.nested(spans[split:], step, neutral(narrow))
             return [
-                (type, code.accumulate(expr.attr[0], dtype, total, code.convert(part, expr.dtype, dtype)))
-                for (expr, _), dtype, (type, total), (_, part) in zip(slots, wide, totals, parts, strict=True)
+                (
+                    type,
+                    code.accumulate(
+                        expr.attr[0], dtype, total, code.convert(part, expr.dtype, dtype)
+                    ),
+                )
+                for (expr, _), dtype, (type, total), (_, part) in zip(
+                    slots, wide, totals, parts, strict=True
+                )
             ]
 
         totals = self.nested([*spans[:split], Span(axis, extent, block)], add_block, neutral(wide))
-        return [(type, code.convert(total, old, new)) for (type, total), old, new in zip(totals, wide, narrow, strict=True)]
+        return [
+            (type, code.convert(total, old, new))
+            for (type, total), old, new in zip(totals, wide, narrow, strict=True)
+        ]
 
     def across_lanes(self, reduction: Expr, total: str, lanes: int) -> str:
         dtype = reduction.dtype
         while lanes > 1:
             code, lanes = Instructions(self.function, lanes), lanes // 2
-            halves = [code.shuffle(total, dtype, range(k, k + lanes)) if lanes > 1 else code.lane(total, dtype, k) for k in (0, lanes)]
+            halves = [
+                code.shuffle(total, dtype, range(k, k + lanes))
+                if lanes > 1
+                else code.lane(total, dtype, k)
+                for k in (0, lanes)
+            ]
             total = Instructions(self.function, lanes).accumulate(reduction.attr[0], dtype, *halves)
         return total
 

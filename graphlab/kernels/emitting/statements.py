@@ -43,7 +43,9 @@ class _Kernel:
     def __init__(self, memory: Memory, operands: int, results: int, machine: Machine) -> None:
         self.module, self.memory, self.machine = Module(), memory, machine
         self.operands, self.scratch_slot = operands, operands + results
-        self.counter_slots: dict[Expr, int] = collections.defaultdict(lambda: self.scratch_slot + 1 + len(self.counter_slots))
+        self.counter_slots: dict[Expr, int] = collections.defaultdict(
+            lambda: self.scratch_slot + 1 + len(self.counter_slots)
+        )
 
 
 class _Emitter:
@@ -66,7 +68,11 @@ class _Emitter:
     def pointer(self, buffer: Buffer) -> str:
         kernel, memory = self.kernel, self.kernel.memory
         if buffer in memory.shared or buffer in memory.private:
-            base, offsets = (self.scratch, memory.shared) if buffer in memory.shared else (self.private, memory.private)
+            base, offsets = (
+                (self.scratch, memory.shared)
+                if buffer in memory.shared
+                else (self.private, memory.private)
+            )
             return self.function.offset(base, offsets[buffer], level=self.level)
         if buffer not in self.pointers:
             if buffer.data is not None:
@@ -74,7 +80,10 @@ class _Emitter:
             elif buffer.is_scratch:
                 found = self.function.at_entry(f"alloca [{buffer.nbytes} x i8], align 16")
             else:
-                found = self.slot(buffer.operand if buffer.result is None else kernel.operands + buffer.result, "ptr")  # type: ignore[arg-type]
+                found = self.slot(
+                    buffer.operand if buffer.result is None else kernel.operands + buffer.result,
+                    "ptr",
+                )  # type: ignore[arg-type]
             self.pointers[buffer] = found
         return self.pointers[buffer]
 
@@ -97,7 +106,9 @@ class _Emitter:
     def flag(self, statement: Compound) -> str:
         assert statement.flag
         self.level = len(self.function.levels) - 1
-        return accesses.load(Instructions(self.function), Place(self.pointer(statement.flag), statement.flag.dtype))
+        return accesses.load(
+            Instructions(self.function), Place(self.pointer(statement.flag), statement.flag.dtype)
+        )
 
     def control(self, statement: Compound, trips: float) -> None:
         function = self.function
@@ -118,7 +129,9 @@ class _Emitter:
         else:
             assert isinstance(statement, Branch)
             *labels, after = (function.name("b") for _ in range(len(statement.bodies) + 1))
-            cases = " ".join(f"i32 {number}, label %{label}" for number, label in enumerate(labels[:-1]))
+            cases = " ".join(
+                f"i32 {number}, label %{label}" for number, label in enumerate(labels[:-1])
+            )
             function.do(f"switch i32 {self.flag(statement)}, label %{labels[-1]} [{cases}]")
             for label, body in zip(labels, statement.bodies, strict=True):
                 function.do(f"{label}:")
@@ -136,7 +149,9 @@ class _Emitter:
             origins = {axis: self.function.value(f"mul nsw i64 {self.tile.start}, {scale}")}
         loops = plan_loops(nest, cut, trips, self.kernel.machine)
         if loops.is_straight:
-            NestEmitter(self.function, nest, loops, Surroundings(self.pointer, self.counter, origins)).emit()
+            NestEmitter(
+                self.function, nest, loops, Surroundings(self.pointer, self.counter, origins)
+            ).emit()
             return
         callee, arguments, passed = Function(self.kernel.module), [], {}
 
@@ -158,8 +173,12 @@ class _Emitter:
         kernel, task = self.kernel, _Emitter(self.kernel)
         function, count = task.function, group.counter.extent
         number = task.counters[group.counter] = function.parameter("i64")
-        skipped = function.value(f"mul i64 {function.parameter('i64')}, {kernel.memory.private_bytes}")
-        task.private = function.offset(function.offset(task.scratch, kernel.memory.shared_bytes), skipped)
+        skipped = function.value(
+            f"mul i64 {function.parameter('i64')}, {kernel.memory.private_bytes}"
+        )
+        task.private = function.offset(
+            function.offset(task.scratch, kernel.memory.shared_bytes), skipped
+        )
         start = function.value(f"mul nsw i64 {number}, {group.size}")
         whole, rest = divmod(group.extent, group.size)
         for size, test, runs in (group.size, "ult", whole), (rest, "uge", 1):
@@ -168,16 +187,22 @@ class _Emitter:
                 with function.when(function.value(f"icmp {test} i64 {number}, {whole}")):
                     task.block(group.bodies[0], trips * runs)
         for axis, value in self.counters.items():
-            self.function.do(f"store i64 {value}, ptr {self.function.offset(self.table, kernel.counter_slots[axis], 'ptr')}")
+            self.function.do(
+                f"store i64 {value}, ptr {self.function.offset(self.table, kernel.counter_slots[axis], 'ptr')}"
+            )
         team.run_tiles(self.function, self.team, kernel.module.define(function, "task"), count)
 
 
-def emit(statements: list[Statement], memory: Memory, operands: int, results: int, machine: Machine) -> Module:
+def emit(
+    statements: list[Statement], memory: Memory, operands: int, results: int, machine: Machine
+) -> Module:
     """A module whose function `handler.NAME` XLA can call. The last result is the scratch memory."""
     kernel = _Kernel(memory, operands, results, machine)
     main = _Emitter(kernel)
     main.team = main.function.parameter("ptr")
     main.block(statements, 1)
     slots = kernel.scratch_slot + 1 + len(kernel.counter_slots)
-    handler.export(kernel.module, kernel.module.define(main.function, "main"), slots, memory.workers)
+    handler.export(
+        kernel.module, kernel.module.define(main.function, "main"), slots, memory.workers
+    )
     return kernel.module

@@ -13,7 +13,16 @@ from graphlab.kernels.emitting.llvm import Function, Module
 from graphlab.targets import Machine
 
 # Offsets in a team, and in each of the seats that follow it. Busy words have their own cache line.
-_MEMBERS, _CLOSED, _WORKERS, _TABLE, _API, _CONTEXT, _TASK, _FINISHED = 0, 8, 16, 24, 32, 40, 128, 256
+_MEMBERS, _CLOSED, _WORKERS, _TABLE, _API, _CONTEXT, _TASK, _FINISHED = (
+    0,
+    8,
+    16,
+    24,
+    32,
+    40,
+    128,
+    256,
+)
 _FIRST_SEAT, _SEAT_BYTES = 384, 128
 _RANGE, _TAKEN, _TEAM, _NUMBER = 0, 8, 16, 24
 """A range holds its end in the high 32 bits, and its next tile in the low ones."""
@@ -41,7 +50,9 @@ class Code(Function):
 
     def exchange(self, base: str, field: int, old: object, new: object) -> str:
         """Whether the field held `old`, in which case it now holds `new`."""
-        pair = self.value(f"cmpxchg ptr {self.offset(base, field)}, i64 {old}, i64 {new} acq_rel acquire")
+        pair = self.value(
+            f"cmpxchg ptr {self.offset(base, field)}, i64 {old}, i64 {new} acq_rel acquire"
+        )
         return self.value(f"extractvalue {{i64, i1}} {pair}, 1")
 
     def op(self, name: str, x: object, y: object) -> str:
@@ -72,7 +83,9 @@ class Code(Function):
         return self.op("icmp ult", self.op("and", word, 2**32 - 1), self.op("lshr", word, 32))
 
     def pause(self, machine: Machine) -> None:
-        hint = ("@llvm.x86.sse2.pause", []) if machine.is_x86 else ("@llvm.aarch64.hint", [("i32", 1)])
+        hint = (
+            ("@llvm.x86.sse2.pause", []) if machine.is_x86 else ("@llvm.aarch64.hint", [("i32", 1)])
+        )
         self.call("void", *hint, external=True)  # type: ignore[arg-type]
 
     @contextlib.contextmanager
@@ -80,7 +93,12 @@ class Code(Function):
         """XLA's own kernels run in this mode, and every thread must give the same bits."""
         if not machine.is_x86:
             mode = self.call("i64", "@llvm.aarch64.get.fpcr", [], external=True)
-            self.call("void", "@llvm.aarch64.set.fpcr", [("i64", self.op("or", mode, 2**24))], external=True)
+            self.call(
+                "void",
+                "@llvm.aarch64.set.fpcr",
+                [("i64", self.op("or", mode, 2**24))],
+                external=True,
+            )
             yield
             self.call("void", "@llvm.aarch64.set.fpcr", [("i64", mode)])
             return
@@ -119,14 +137,19 @@ def _work(module: Module) -> str:
     workers, done = code.get(team, _WORKERS), code.at_entry("alloca i64")
     code.set(done, 0, 0)
     with code.counting(0, workers) as turn:
-        seat, own = code.seat(team, code.op("urem", code.op("add", me, turn), workers)), code.op("icmp eq", turn, 0)
+        seat, own = (
+            code.seat(team, code.op("urem", code.op("add", me, turn), workers)),
+            code.op("icmp eq", turn, 0),
+        )
         with code.forever() as go_on_if:
             word = code.get(seat, _RANGE)
             go_on_if(code.has_tiles(word))
             taken = code.op("add", word, code.value(f"select i1 {own}, i64 1, i64 {-(2**32)}"))
             with code.when(code.exchange(seat, _RANGE, word, taken)):
                 # The task is read only now: it cannot change while one of its tiles is unfinished.
-                tile = code.value(f"select i1 {own}, i64 {code.op('and', word, 2**32 - 1)}, i64 {code.op('lshr', taken, 32)}")
+                tile = code.value(
+                    f"select i1 {own}, i64 {code.op('and', word, 2**32 - 1)}, i64 {code.op('lshr', taken, 32)}"
+                )
                 arguments = [("ptr", code.get(team, _TABLE, "ptr")), ("i64", tile), ("i64", me)]
                 code.call("void", code.get(team, _TASK, "ptr"), arguments)
                 code.set(done, 0, code.op("add", code.get(done), 1))
@@ -163,7 +186,10 @@ def define_run_tiles(module: Module, machine: Machine) -> None:
     code.set(team, _FINISHED, 0)
     with code.counting(0, workers) as number:
         seat = code.seat(team, number)
-        first, end = (code.op("udiv", code.op("mul", n, count), workers) for n in (number, code.op("add", number, 1)))
+        first, end = (
+            code.op("udiv", code.op("mul", n, count), workers)
+            for n in (number, code.op("add", number, 1))
+        )
         code.set(seat, _RANGE, word := code.op("or", code.op("shl", end, 32), first))
         wanted = code.value(f"and i1 {code.op('icmp ne', number, 0)}, {code.has_tiles(word)}")
         with code.when(wanted), code.when(code.exchange(seat, _TAKEN, 0, 1)):
@@ -173,7 +199,9 @@ def define_run_tiles(module: Module, machine: Machine) -> None:
             request = code.record(code.get(team, _CONTEXT, "ptr"), helper, seat)
             error = code.call("ptr", code.get(api, _SCHEDULE, "ptr"), [("ptr", request)])
             with code.when(code.value(f"icmp ne ptr {error}, null")):  # XLA has no pool.
-                code.call("void", code.get(api, _DESTROY_ERROR, "ptr"), [("ptr", code.record(error))])
+                code.call(
+                    "void", code.get(api, _DESTROY_ERROR, "ptr"), [("ptr", code.record(error))]
+                )
                 code.add_to(team, _MEMBERS, -1)
     code.call("void", work, [("ptr", team), ("i64", 0)])
     with code.counting(0, 2**62) as turns:
@@ -186,4 +214,6 @@ def define_run_tiles(module: Module, machine: Machine) -> None:
 
 
 def run_tiles(function: Function, team: str, task: str, count: int) -> None:
-    function.call("void", f"@{RUN_TILES}", [("ptr", team), ("ptr", task), ("i64", count)], external=True)
+    function.call(
+        "void", f"@{RUN_TILES}", [("ptr", team), ("ptr", task), ("i64", count)], external=True
+    )

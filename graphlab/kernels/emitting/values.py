@@ -40,7 +40,9 @@ class Surroundings(NamedTuple):
 
 
 class Values:
-    def __init__(self, function: Function, around: Surroundings, vector: Expr | None, hot: bool) -> None:
+    def __init__(
+        self, function: Function, around: Surroundings, vector: Expr | None, hot: bool
+    ) -> None:
         self.function, self.around, self.vector, self.hot = function, around, vector, hot
         self.outermost = len(function.levels) - 1
         self.positions: dict[Expr, Position] = {}
@@ -54,7 +56,9 @@ class Values:
     def _recall(self, key: Hashable) -> Known | None:
         known, lines = self._known.get(key, (None, None))
         levels = self.function.levels
-        return known if known and known.level < len(levels) and levels[known.level] is lines else None
+        return (
+            known if known and known.level < len(levels) and levels[known.level] is lines else None
+        )
 
     def _remember(self, key: Hashable, known: Known) -> Known:
         self._known[key] = known, self.function.levels[known.level]
@@ -62,7 +66,10 @@ class Values:
 
     def _once(self, instruction: str, level: int) -> str:
         found = self._recall(instruction)
-        return (found or self._remember(instruction, Known(self.function.value(instruction, level), level))).name
+        return (
+            found
+            or self._remember(instruction, Known(self.function.value(instruction, level), level))
+        ).name
 
     @staticmethod
     def _key(expr: Expr, point: Point) -> Hashable:
@@ -70,7 +77,9 @@ class Values:
 
     def define(self, expr: Expr, point: Point, name: str) -> None:
         """Give a reduction its result."""
-        self._remember(self._key(expr, point), Known(name, len(self.function.levels) - 1, self.lanes > 1))
+        self._remember(
+            self._key(expr, point), Known(name, len(self.function.levels) - 1, self.lanes > 1)
+        )
 
     def compute(self, exprs: Iterable[Expr], point: Point) -> None:
         """Emit those of the expressions, which are in order, that are not known yet."""
@@ -91,7 +100,13 @@ class Values:
         if wide or lanes == 1:
             return name
         spread = self._recall((name, lanes))
-        return (spread or self._remember((name, lanes), Known(Instructions(self.function, lanes, level).splat(name, expr.dtype), level))).name
+        return (
+            spread
+            or self._remember(
+                (name, lanes),
+                Known(Instructions(self.function, lanes, level).splat(name, expr.dtype), level),
+            )
+        ).name
 
     def _emit(self, expr: Expr, point: Point) -> Known:
         if expr.op == "axis":
@@ -99,12 +114,18 @@ class Values:
         if expr.op == "load":
             place, level = self.place(expr.attr, point)
             lanes = self.lanes if place.stride or place.offsets else 1
-            return Known(accesses.load(Instructions(self.function, lanes, level), place), level, lanes > 1)
+            return Known(
+                accesses.load(Instructions(self.function, lanes, level), place), level, lanes > 1
+            )
         operands = [self.known(arg, point) for arg in expr.args]
         level = max([operand.level for operand in operands])
         lanes = self.lanes if any([operand.wide for operand in operands]) else 1
         names = [self.read(arg, point, lanes) for arg in expr.args]
-        return Known(Instructions(self.function, lanes, level).expression(expr, names, self.hot), level, lanes > 1)
+        return Known(
+            Instructions(self.function, lanes, level).expression(expr, names, self.hot),
+            level,
+            lanes > 1,
+        )
 
     def _position(self, axis: Expr) -> Position:
         return self.positions.get(axis) or Position(self.around.counter(axis), 0, self.outermost)
@@ -117,7 +138,9 @@ class Values:
         if axis is not self.vector or count == 1:
             return Known(total, level)
         code = Instructions(self.function, count, level)
-        return Known(code.operation("add", I32, code.splat(total, I32), integers(range(count))), level, True)
+        return Known(
+            code.operation("add", I32, code.splat(total, I32), integers(range(count))), level, True
+        )
 
     def place(self, access: Access, point: Point) -> tuple[Place, int]:
         """Where the lanes of an element lie, and the outermost level at which that is known."""
@@ -138,20 +161,34 @@ class Values:
                 if is_wide:
                     wide.append((name, factor))
                 else:
-                    steps.append((known_at, self._once(f"sext i32 {name} to i64", known_at), factor))
+                    steps.append(
+                        (known_at, self._once(f"sext i32 {name} to i64", known_at), factor)
+                    )
             level = max(level, known_at)
         pointer, unit = self.around.pointer(buffer), type_of(memory_type(buffer.dtype))
         for known_at, name, factor in sorted(steps, key=lambda step: step[0]):
             if factor:
-                distance = name if factor == 1 else self._once(f"mul nsw i64 {name}, {factor}", known_at)
-                pointer = self._once(f"getelementptr {unit}, ptr {pointer}, i64 {distance}", known_at)
+                distance = (
+                    name if factor == 1 else self._once(f"mul nsw i64 {name}, {factor}", known_at)
+                )
+                pointer = self._once(
+                    f"getelementptr {unit}, ptr {pointer}, i64 {distance}", known_at
+                )
         pointer = self.function.offset(pointer, offset, unit, level)
         stride = multiples.get(self.vector, 0) if self.lanes > 1 else 0  # type: ignore[arg-type]
         if not wide:
             return Place(pointer, buffer.dtype, stride), level
-        code, offsets = Instructions(self.function, self.lanes, level), integers([stride * k for k in range(self.lanes)])
+        code, offsets = (
+            Instructions(self.function, self.lanes, level),
+            integers([stride * k for k in range(self.lanes)]),
+        )
         for name, factor in wide:
-            offsets = code.operation("add", I32, code.operation("mul", I32, name, literal(factor, I32, self.lanes)), offsets)
+            offsets = code.operation(
+                "add",
+                I32,
+                code.operation("mul", I32, name, literal(factor, I32, self.lanes)),
+                offsets,
+            )
         return Place(pointer, buffer.dtype, offsets=offsets), level
 
 

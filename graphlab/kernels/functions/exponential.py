@@ -18,7 +18,10 @@ from graphlab.kernels.ir.expressions import F32, F64, Expr, clamp, equal, fma, s
 
 LN2 = math.log(2)
 # The first part is so short that its product with any exponent is exact.
-_LN2_PARTS = {F32: (0.693359375, LN2 - 0.693359375), F64: (0.6931471803691238, 1.9082149292705877e-10)}
+_LN2_PARTS = {
+    F32: (0.693359375, LN2 - 0.693359375),
+    F64: (0.6931471803691238, 1.9082149292705877e-10),
+}
 _EXP_RANGE = {F32: 105.0, F64: 746.0}
 
 
@@ -171,7 +174,7 @@ def cosh(x: Expr) -> Expr:
 def _log_of_twice_or(x: Expr, excess: Expr) -> Expr:
     """log1p(excess), except for an x so large that `excess` is 2x or has overflowed."""
     large = x > 2.0**28
-    return log1p.inline(select(large, x, excess)) + select(large, LN2, ex.like(x, 0))
+    return log1p.inline(select(large, x - 1, excess)) + select(large, LN2, ex.like(x, 0))
 
 
 @Formula

@@ -39,7 +39,9 @@ def body_of(call: Expr) -> Body:
     return body
 
 
-def from_library(name: str, *args: Expr, where: Expr | None = None, otherwise: Expr | None = None) -> Expr:
+def from_library(
+    name: str, *args: Expr, where: Expr | None = None, otherwise: Expr | None = None
+) -> Expr:
     """The C library's function, called one lane at a time. With `where`, only for rare operands."""
     where = ex.const(True, ex.BOOL) if where is None else where
     otherwise = args[0] if otherwise is None else otherwise
@@ -53,7 +55,9 @@ def precision_of(x: Expr) -> str:
 
 def polynomial(coefficients: Sequence[float] | Mapping[str, Sequence[float]], x: Expr) -> Expr:
     """Horner's rule, from the highest power. A mapping has the coefficients for each precision."""
-    first, *rest = coefficients[precision_of(x)] if isinstance(coefficients, Mapping) else coefficients
+    first, *rest = (
+        coefficients[precision_of(x)] if isinstance(coefficients, Mapping) else coefficients
+    )
     return functools.reduce(lambda total, c: ex.fma(total, x, c), rest, ex.like(x, first))
 
 

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
+from graphlab.graph import compat
 from graphlab.kernels.functions import coefficients
 from graphlab.kernels.functions.exponential import exp, log, log1p, saturating_ratio
 from graphlab.kernels.functions.formulas import Formula, from_library, polynomial, sqrt, with_sign
 from graphlab.kernels.functions.trigonometric import tan
 from graphlab.kernels.ir import expressions as ex
-from graphlab.kernels.ir.expressions import F32, Expr, equal, fma, select
+from graphlab.kernels.ir.expressions import F32, F64, Expr, equal, fma, select
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _ASYMPTOTIC = 8
@@ -37,7 +38,9 @@ def erfc(x: Expr) -> Expr:
 def erf(x: Expr) -> Expr:
     if x.dtype == F32:
         return saturating_ratio(coefficients.ERF_RATIO, x, 3.85)
-    return select(abs(x) < 1, x * polynomial(coefficients.ERF, x * x), with_sign(1 - _tail(abs(x)), x))
+    return select(
+        abs(x) < 1, x * polynomial(coefficients.ERF, x * x), with_sign(1 - _tail(abs(x)), x)
+    )
 
 
 @Formula
@@ -74,6 +77,8 @@ def lgamma(x: Expr) -> Expr:
 
 @Formula
 def digamma(x: Expr) -> Expr:
+    if x.dtype == F32:  # Its terms cancel near each of its zeros.
+        return ex.convert(digamma.inline(ex.convert(x, F64)), F32)
     y = select(x < 0, 1 - x, x)
     above, below = ex.like(x, 0), ex.like(x, 1)  # The sum of 1 / (y + k) from k = 1, as a ratio.
     for k in range(1, _ASYMPTOTIC):
@@ -83,8 +88,11 @@ def digamma(x: Expr) -> Expr:
     skipped = select(near, above / below + 1 / y, 0)
     value = log.inline(z) - (0.5 / z + _stirling(z, 0) / (z * z)) - skipped
     fraction = x - ex.unary("roundeven", x)
-    reflected = select(equal(fraction, 0), math.nan, value - math.pi / tan.inline(fraction * math.pi))
-    return select(x <= 0, reflected, value)
+    reflected = select(
+        equal(fraction, 0), math.nan, value - math.pi / tan.inline(fraction * math.pi)
+    )
+    pole = math.nan if compat.XLA_DIGAMMA_OF_ZERO_IS_NAN else -1 / x
+    return select(equal(x, 0), pole, select(x < 0, reflected, value))
 
 
 def log_add_exp(x: Expr, y: Expr) -> Expr:

@@ -245,7 +245,9 @@ def _multiply(x: Expr, y: Expr) -> Expr:
 def _divide(x: Expr, divisor: int) -> tuple[Expr, Expr]:
     """The quotient and the remainder of an index that is not negative."""
     multiples, offset = terms(x)
-    whole = _affine({a: f // divisor for a, f in multiples.items() if not f % divisor}, offset // divisor)
+    whole = _affine(
+        {a: f // divisor for a, f in multiples.items() if not f % divisor}, offset // divisor
+    )
     rest = _affine({a: f for a, f in multiples.items() if f % divisor}, offset % divisor)
     if whole is None or rest is None or rest.low < 0:
         whole, rest = const(0), maximum(x, 0)

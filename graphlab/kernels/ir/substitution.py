@@ -50,7 +50,9 @@ def substitute(
                 new[expr] = ex.make(expr.op, expr.dtype, args, expr.attr, (expr.low, expr.high))
     return tuple(
         [
-            Store(buffers.get(b, b), indices(at), new.get(value, value), combine, new.get(mask, mask))  # type: ignore[arg-type]
+            Store(
+                buffers.get(b, b), indices(at), new.get(value, value), combine, new.get(mask, mask)
+            )  # type: ignore[arg-type]
             for b, at, value, combine, mask in nest.stores
         ]
     )

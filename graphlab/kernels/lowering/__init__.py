@@ -3,6 +3,7 @@
 from graphlab.kernels.lowering import (  # noqa: F401
     control,
     elementwise,
+    expansions,
     fourier,
     indexing,
     linear_algebra,

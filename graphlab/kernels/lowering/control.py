@@ -42,12 +42,16 @@ def _advance(writer: Lowering, carries: Sequence[Tensor], results: Sequence[Tens
 @lowers("scan")
 def _scan(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:
     first, count, length = (node.params[name] for name in ("num_consts", "num_carry", "length"))
-    consts, rows = ([*map(writer.shared, xs)] for xs in (operands[:first], operands[first + count :]))
+    consts, rows = (
+        [*map(writer.shared, xs)] for xs in (operands[:first], operands[first + count :])
+    )
     carries = [writer.copy(x) for x in operands[first : first + count]]
     stacks = [writer.new(value.shape, scalar_types(value.dtype)) for value in node.outputs[count:]]
     with writer.loop(length) as step:
         step = length - 1 - step if node.params["reverse"] else step
-        results = writer.graph(node.bodies[0], [*consts, *carries, *(row(x, 0, step) for x in rows)])
+        results = writer.graph(
+            node.bodies[0], [*consts, *carries, *(row(x, 0, step) for x in rows)]
+        )
         for stack, result in zip(stacks, results[count:], strict=True):
             at = point(result.shape)
             writer.define(at, stack, (step, *at), result.read(at))
@@ -68,12 +72,19 @@ def _while(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:
         flag = writer.stored(any_running if batch else running)
 
     def unless_finished(old: Tensor, new: Tensor) -> Tensor:
-        return Tensor(old.shape, lambda at: choose(running.read(at[: len(batch)]), new.read(at), old.read(at)), 1)
+        return Tensor(
+            old.shape,
+            lambda at: choose(running.read(at[: len(batch)]), new.read(at), old.read(at)),
+            1,
+        )
 
     with writer.block() as body:
         results = writer.graph(node.bodies[1], [*consts[first:], *carries])
         if batch:
-            results = [o if o is n else unless_finished(o, n) for o, n in zip(carries, results, strict=True)]
+            results = [
+                o if o is n else unless_finished(o, n)
+                for o, n in zip(carries, results, strict=True)
+            ]
         _advance(writer, carries, results)
     writer.append(While((test, body), bool(batch), flag=flag.buffers[0]))
     return carries
@@ -82,7 +93,9 @@ def _while(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:
 @lowers("platform_index")
 def _platform_index(writer: Lowering, node: Node) -> Tensor:
     platforms = node.params["platforms"]
-    return Tensor((), lambda _: ex.const(next(i for i, on in enumerate(platforms) if not on or "cpu" in on)))
+    return Tensor(
+        (), lambda _: ex.const(next(i for i, on in enumerate(platforms) if not on or "cpu" in on))
+    )
 
 
 @lowers("cond")

@@ -48,7 +48,11 @@ def _subtract(x: Expr, y: Expr) -> Expr:
 def _divide(x: Expr, y: Expr) -> Expr:
     if x.dtype.kind != "f":
         return integers.quotient(x, y)
-    exact = y.op == "const" and abs(math.frexp(float(y.attr))[0]) == 0.5 and 1e-30 < abs(float(y.attr)) < 1e30
+    exact = (
+        y.op == "const"
+        and abs(math.frexp(float(y.attr))[0]) == 0.5
+        and 1e-30 < abs(float(y.attr)) < 1e30
+    )
     return x * (1 / float(y.attr)) if exact else x / y
 
 
@@ -137,7 +141,9 @@ def broadcast(writer: Writer, x: Tensor, shape: Shape) -> Tensor:
         return x
     zero, sizes = ex.const(0), x.shape
     x = x if math.prod(shape) == 1 else writer.shared(x)
-    return x.view(shape, lambda at: [zero if n == 1 else i for i, n in zip(at, sizes, strict=False)])
+    return x.view(
+        shape, lambda at: [zero if n == 1 else i for i, n in zip(at, sizes, strict=False)]
+    )
 
 
 def pointwise(writer: Writer, node: Node, fn: Callable[..., Element], *operands: Tensor) -> Tensor:

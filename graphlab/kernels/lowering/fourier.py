@@ -35,7 +35,9 @@ def _factors(length: int) -> list[int] | None:
 def _turned(z: Pair, turns: float) -> Pair:
     """z exp(2 pi i turns)."""
     if (quarters := 4 * turns % 4) in (0, 1, 2, 3):
-        return [z, Pair(-z.imag, z.real), Pair(-z.real, -z.imag), Pair(z.imag, -z.real)][int(quarters)]
+        return [z, Pair(-z.imag, z.real), Pair(-z.real, -z.imag), Pair(z.imag, -z.real)][
+            int(quarters)
+        ]
     root = cmath.exp(2j * math.pi * turns)
     return pairs.multiply(z, Pair(ex.like(z.real, root.real), ex.like(z.real, root.imag)))
 
@@ -44,7 +46,12 @@ def _butterfly(values: Sequence[Pair], sign: int) -> list[Pair]:
     """The transform of a few values."""
     n = len(values)
     if n % 2:
-        return [functools.reduce(pairs.add, (_turned(z, sign * p * q / n) for q, z in enumerate(values))) for p in range(n)]
+        return [
+            functools.reduce(
+                pairs.add, (_turned(z, sign * p * q / n) for q, z in enumerate(values))
+            )
+            for p in range(n)
+        ]
     even, odd = _butterfly(values[::2], sign), _butterfly(values[1::2], sign)
     halves = [(even[p], _turned(odd[p], sign * p / n)) for p in range(n // 2)]
     return [combine(*half) for combine in (pairs.add, pairs.subtract) for half in halves]
@@ -52,7 +59,9 @@ def _butterfly(values: Sequence[Pair], sign: int) -> list[Pair]:
 
 def _table(turns: np.ndarray, dtype: DType) -> Tensor:  # type: ignore[type-arg]
     roots = np.exp(2j * np.pi * turns)
-    return held_in([Buffer(turns.shape, dtype, data=part.astype(dtype)) for part in (roots.real, roots.imag)])
+    return held_in(
+        [Buffer(turns.shape, dtype, data=part.astype(dtype)) for part in (roots.real, roots.imag)]
+    )
 
 
 def _roots(writer: Writer, shape: tuple[int, ...], turns: float, dtype: DType) -> Tensor:
@@ -60,7 +69,9 @@ def _roots(writer: Writer, shape: tuple[int, ...], turns: float, dtype: DType) -
 
     def read(at: Index) -> Pair:
         angle = math.prod(ex.convert(i, F64) for i in at) * (2 * math.pi * turns)  # type: ignore[misc]
-        return Pair(*(ex.convert(wave(angle), dtype) for wave in (trigonometric.cos, trigonometric.sin)))
+        return Pair(
+            *(ex.convert(wave(angle), dtype) for wave in (trigonometric.cos, trigonometric.sin))
+        )
 
     return writer.compute(shape, read)
 
@@ -83,7 +94,9 @@ def _transform(writer: Writer, x: Tensor, dim: int, sign: int, dtype: DType) -> 
         rest = length // done // radix
         at, result = point(_in_two(x.shape, dim, rest, done)), writer.new(x.shape, [dtype] * 2)
         j, k = at[dim : dim + 2]
-        outputs = _butterfly([x.read(_in_one(at, dim, (j + q * rest) * done + k)) for q in range(radix)], sign)
+        outputs = _butterfly(
+            [x.read(_in_one(at, dim, (j + q * rest) * done + k)) for q in range(radix)], sign
+        )
         twiddles = _table(sign * np.outer(range(radix), range(rest)) / (rest * radix), dtype)
         changes = []
         for p, z in enumerate(outputs):
@@ -98,15 +111,27 @@ def _as_a_square(writer: Writer, x: Tensor, dim: int, sign: int, dtype: DType, r
     """Transform the columns of the signal as a matrix, turn each element, and transform the rows."""
     length, shape = x.shape[dim], x.shape
     columns, fine = length // rows, math.prod((_factors(rows) or [])[::2])
-    square = x.view(_in_two(shape, dim, rows, columns), lambda at: _in_one(at, dim, at[dim] * columns + at[dim + 1]))
+    square = x.view(
+        _in_two(shape, dim, rows, columns),
+        lambda at: _in_one(at, dim, at[dim] * columns + at[dim + 1]),
+    )
     square = _transform(writer, square, dim, sign, dtype)
     high = _roots(writer, (rows // fine, columns), sign * fine / length, dtype)
     low = _roots(writer, (fine, columns), sign / length, dtype)
-    at, turned = point(_in_two(shape, dim, rows // fine, fine, columns)), writer.new(square.shape, [dtype] * 2)
+    at, turned = (
+        point(_in_two(shape, dim, rows // fine, fine, columns)),
+        writer.new(square.shape, [dtype] * 2),
+    )
     a, b, column = at[dim : dim + 3]
-    root, to = pairs.multiply(high.read((a, column)), low.read((b, column))), _in_one(at, dim, a * fine + b)
+    root, to = (
+        pairs.multiply(high.read((a, column)), low.read((b, column))),
+        _in_one(at, dim, a * fine + b),
+    )
     writer.define(at, turned, to, pairs.multiply(square.read(to), root))
-    square, result = _transform(writer, turned, dim + 1, sign, dtype), writer.new(shape, [dtype] * 2)
+    square, result = (
+        _transform(writer, turned, dim + 1, sign, dtype),
+        writer.new(shape, [dtype] * 2),
+    )
     at = point(square.shape)
     writer.define(at, result, _in_one(at, dim, at[dim + 1] * rows + at[dim]), square.read(at))
     return result
@@ -129,9 +154,18 @@ def _quarter_turned_roots(writer: Writer, half: int, sign: int, dtype: DType) ->
 def _from_real(writer: Writer, x: Tensor, dtype: DType) -> Tensor:
     *batch, length = x.shape
     half, last, x = length // 2, len(batch), writer.shared(x)
-    z = Tensor((*batch, half), lambda at: Pair(*(x.read(put(at, last, at[last] * 2 + k)) for k in (0, 1))))
-    z, roots = writer.shared(_transform(writer, z, last, -1, dtype)), _quarter_turned_roots(writer, half, -1, dtype)
-    result, rows, zero = writer.new((*batch, half + 1), [dtype] * 2), point(batch), ex.const(0, dtype)
+    z = Tensor(
+        (*batch, half), lambda at: Pair(*(x.read(put(at, last, at[last] * 2 + k)) for k in (0, 1)))
+    )
+    z, roots = (
+        writer.shared(_transform(writer, z, last, -1, dtype)),
+        _quarter_turned_roots(writer, half, -1, dtype),
+    )
+    result, rows, zero = (
+        writer.new((*batch, half + 1), [dtype] * 2),
+        point(batch),
+        ex.const(0, dtype),
+    )
     first = z.read((*rows, ex.const(0)))
     for k, value in (0, first.real + first.imag), (half, first.real - first.imag):
         writer.define(rows, result, (*rows, ex.const(k)), Pair(value, zero))
@@ -149,7 +183,12 @@ def _to_real(writer: Writer, x: Tensor, dtype: DType) -> Tensor:
     first, last = (x.read((*rows, ex.const(k))).real for k in (0, half))
     writer.define(rows, z, (*rows, ex.const(0)), Pair(first + last, first - last))
     *row, k = at = point((*batch, half - 1))
-    writer.define(at, z, (*row, k + 1), _untangled(x.read((*row, k + 1)), x.read((*row, half - 1 - k)), roots.read((k + 1,))))
+    writer.define(
+        at,
+        z,
+        (*row, k + 1),
+        _untangled(x.read((*row, k + 1)), x.read((*row, half - 1 - k)), roots.read((k + 1,))),
+    )
     z, result = _transform(writer, z, len(batch), 1, dtype), writer.new((*batch, 2 * half), [dtype])
     *row, k = at = point(z.shape)
     for parity, part in enumerate(z.read(at)):
@@ -165,7 +204,11 @@ def _has_small_factors(node: Node) -> bool:
 
 @lowers("fft", when=_has_small_factors)
 def _fft(writer: Writer, node: Node, x: Tensor) -> Tensor:
-    kind, lengths, dtype = node.params["fft_type"], node.params["fft_lengths"], scalar_types(node.output.dtype)[0]
+    kind, lengths, dtype = (
+        node.params["fft_type"],
+        node.params["fft_lengths"],
+        scalar_types(node.output.dtype)[0],
+    )
     sign, rank = (1 if kind in (FftType.IFFT, FftType.IRFFT) else -1), len(x.shape)
     x = _from_real(writer, x, dtype) if kind == FftType.RFFT else x
     for dim in range(rank - len(lengths), rank - (kind in (FftType.RFFT, FftType.IRFFT)))[::sign]:

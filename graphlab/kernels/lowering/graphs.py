@@ -78,7 +78,9 @@ class _GraphLowering(Lowering):
             return Tensor(value.shape, lambda at: from_bits(load(buffer, at), value.dtype))
         if buffer.shape == value.shape:
             return held_in([buffer])
-        return Tensor(value.shape, lambda at: whole([load(buffer, (*at, ex.const(k))) for k in (0, 1)]))
+        return Tensor(
+            value.shape, lambda at: whole([load(buffer, (*at, ex.const(k))) for k in (0, 1)])
+        )
 
     def constant(self, value: Captured) -> Tensor:
         key = id(value.data), value.aval

@@ -36,7 +36,9 @@ def _start(given: Expr, last: int) -> tuple[Expr, Expr]:
     return ex.convert(ex.clamp(given, 0, last), I32), (given >= 0) & (given <= last)
 
 
-def _scalar_starts(writer: Writer, whole: Shape, part: Shape, starts: Sequence[Tensor]) -> list[Expr]:
+def _scalar_starts(
+    writer: Writer, whole: Shape, part: Shape, starts: Sequence[Tensor]
+) -> list[Expr]:
     given = [writer.shared(start).read(()) for start in starts]
     return [_start(i, n - size)[0] for i, n, size in zip(given, whole, part, strict=True)]
 
@@ -52,7 +54,9 @@ def _dynamic_update(writer: Writer, node: Node, x: Tensor, new: Tensor, *starts:
     origin, at = _scalar_starts(writer, x.shape, new.shape, starts), point(new.shape)
     new = _detached(writer, new)
     result = writer.copy(x)
-    writer.update(at, stores(result, [i + start for i, start in zip(at, origin, strict=True)], new.read(at)))
+    writer.update(
+        at, stores(result, [i + start for i, start in zip(at, origin, strict=True)], new.read(at))
+    )
     return result
 
 
@@ -62,7 +66,13 @@ def _detached(writer: Writer, new: Tensor) -> Tensor:
 
 
 def _place(
-    whole: Shape, sizes: Shape, offsets: Index, indices: Tensor, batch: Index, indexed: Sequence[int], paired: Sequence[tuple[int, int]]
+    whole: Shape,
+    sizes: Shape,
+    offsets: Index,
+    indices: Tensor,
+    batch: Index,
+    indexed: Sequence[int],
+    paired: Sequence[tuple[int, int]],
 ) -> tuple[list[Expr], Expr]:
     """Where an element of a window lies, and whether all of the window is inside the array.
 
@@ -79,7 +89,11 @@ def _place(
 
 
 def _has_known_mode(node: Node) -> bool:
-    fills_keys = node.op == "gather" and is_key(node.output.dtype) and node.params["mode"] == _MODE.FILL_OR_DROP
+    fills_keys = (
+        node.op == "gather"
+        and is_key(node.output.dtype)
+        and node.params["mode"] == _MODE.FILL_OR_DROP
+    )
     known = node.params["mode"] in (_MODE.CLIP, _MODE.FILL_OR_DROP, _MODE.PROMISE_IN_BOUNDS)
     return known and not fills_keys and node.inputs[0].size > 0
 
@@ -88,14 +102,24 @@ def _has_known_mode(node: Node) -> bool:
 def _gather(writer: Writer, node: Node, x: Tensor, indices: Tensor) -> Tensor:
     numbers, sizes = node.params["dimension_numbers"], node.params["slice_sizes"]
     x = writer.shared(x)
-    indices = writer.shared(indices) if math.prod(sizes) > 1 or len(numbers.start_index_map) > 1 else indices
+    indices = (
+        writer.shared(indices)
+        if math.prod(sizes) > 1 or len(numbers.start_index_map) > 1
+        else indices
+    )
     absent = sorted((*numbers.collapsed_slice_dims, *numbers.operand_batching_dims))
-    paired = list(zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True))
+    paired = list(
+        zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+    )
 
     def read(at: Index) -> Element:
-        offsets = interleaved([at[d] for d in numbers.offset_dims], absent, [ex.const(0)] * len(absent))
+        offsets = interleaved(
+            [at[d] for d in numbers.offset_dims], absent, [ex.const(0)] * len(absent)
+        )
         batch = without(at, numbers.offset_dims)
-        index, inside = _place(x.shape, sizes, offsets, indices, batch, numbers.start_index_map, paired)
+        index, inside = _place(
+            x.shape, sizes, offsets, indices, batch, numbers.start_index_map, paired
+        )
         element = x.read(tuple(index))
         if node.params["mode"] != _MODE.FILL_OR_DROP:
             return element
@@ -116,8 +140,13 @@ def _is_plain_scatter(node: Node) -> bool:
 def _scatter(writer: Writer, node: Node, x: Tensor, indices: Tensor, new: Tensor) -> Tensor:
     """The windows are written one after another, so the last of equal indices wins, as in XLA."""
     numbers = node.params["dimension_numbers"]
-    dims, absent = numbers.update_window_dims, sorted((*numbers.inserted_window_dims, *numbers.operand_batching_dims))
-    paired = list(zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True))
+    dims, absent = (
+        numbers.update_window_dims,
+        sorted((*numbers.inserted_window_dims, *numbers.operand_batching_dims)),
+    )
+    paired = list(
+        zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
+    )
     extents = [new.shape[dim] for dim in dims]
     at = point((*indices.shape[:-1], *extents))
     batch, within = at[: len(at) - len(dims)], at[len(at) - len(dims) :]
@@ -126,7 +155,9 @@ def _scatter(writer: Writer, node: Node, x: Tensor, indices: Tensor, new: Tensor
         new = _detached(writer, new)
     sizes = interleaved(extents, absent, [1] * len(absent))
     offsets = interleaved(within, absent, [ex.const(0)] * len(absent))
-    index, inside = _place(x.shape, sizes, offsets, indices, batch, numbers.scatter_dims_to_operand_dims, paired)
+    index, inside = _place(
+        x.shape, sizes, offsets, indices, batch, numbers.scatter_dims_to_operand_dims, paired
+    )
     mask = None if node.params["mode"] == _MODE.CLIP or inside.low else inside
     result = writer.copy(x)
     element = new.read(interleaved(batch, dims, within))

@@ -26,7 +26,11 @@ def _is_small(node: Node) -> bool:
 
 
 def _less_earlier_terms(
-    writer: Writer, at: Index, step: Expr, term: Callable[[Expr], Expr], write: Callable[[Expr], object]
+    writer: Writer,
+    at: Index,
+    step: Expr,
+    term: Callable[[Expr], Expr],
+    write: Callable[[Expr], object],
 ) -> None:
     """One nest that writes something made of the sum of `term(k)` for the k before `step`."""
     k = ex.axis("r0", step.extent)
@@ -83,7 +87,9 @@ def _triangular_solve(writer: Writer, node: Node, a: Tensor, b: Tensor) -> Tenso
             rest = b.read(place(i)) - total
             return stores(x, place(i), rest if node.params["unit_diagonal"] else rest / entry(i, i))
 
-        _less_earlier_terms(writer, at, step, lambda k: entry(i, turn(k)) * x.read(place(turn(k))), solved)
+        _less_earlier_terms(
+            writer, at, step, lambda k: entry(i, turn(k)) * x.read(place(turn(k))), solved
+        )
     return x
 
 
@@ -101,7 +107,9 @@ def _lu(writer: Writer, node: Node, matrix: Tensor) -> list[Tensor]:
             magnitude = abs(a.read((*b, i, k)))
             return select((i >= k) & (magnitude >= 0), magnitude, -1)
 
-        largest = writer.shared(reduction(writer, "max", batch, (n,), lambda b, r: size(b, r[0]), dtype))
+        largest = writer.shared(
+            reduction(writer, "max", batch, (n,), lambda b, r: size(b, r[0]), dtype)
+        )
 
         def place(b: Index, r: Index) -> Expr:
             return select((r[0] >= k) & equal(size(b, r[0]), largest.read(b)), r[0], n - 1)

@@ -1,17 +1,15 @@
 """JAX's default random generator, bit for bit."""
 
-import functools
-
 import jax
 
-from graphlab.graph import Graph, Node, compat, trace
+from graphlab.graph import Node
 from graphlab.kernels.functions import integers
 from graphlab.kernels.functions.pairs import Pair
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import U32, U64, Expr
 from graphlab.kernels.ir.program import Index
 from graphlab.kernels.lowering.elementwise import broadcast, pointwise
-from graphlab.kernels.lowering.table import Lowering, can_lower, lowers
+from graphlab.kernels.lowering.table import lowers
 from graphlab.kernels.lowering.tensors import Tensor, flattened
 from graphlab.kernels.lowering.views import row
 from graphlab.kernels.lowering.writer import Writer
@@ -44,7 +42,9 @@ def _draw(writer: Writer, node: Node, keys: Tensor) -> Tensor:
 
 @lowers("random_fold_in")
 def _fold_in(writer: Writer, node: Node, *operands: Tensor) -> Tensor:
-    return pointwise(writer, node, lambda key, n: _hashed(key, ex.const(0, U32), ex.convert(n, U32)), *operands)
+    return pointwise(
+        writer, node, lambda key, n: _hashed(key, ex.const(0, U32), ex.convert(n, U32)), *operands
+    )
 
 
 @lowers("random_seed", when=lambda node: node.inputs[0].dtype.itemsize >= 4)
@@ -74,15 +74,7 @@ def _threefry(writer: Writer, node: Node, *operands: Tensor) -> list[Tensor]:
     shape = node.outputs[0].shape
     a, b, c, d = (broadcast(writer, x, shape).read for x in operands)
     both = writer.compute(shape, lambda at: _hashed(Pair(a(at), b(at)), c(at), d(at)))
-    return [Tensor(shape, lambda at: both.read(at).real), Tensor(shape, lambda at: both.read(at).imag)]
-
-
-@functools.lru_cache(8)
-def _gamma_sampler(node: Node) -> Graph:
-    sampler = functools.partial(compat.gamma_sampler, log_space=node.params["log_space"])
-    return trace(sampler, [value.aval for value in node.inputs], node)
-
-
-@lowers("random_gamma", when=lambda node: all(map(can_lower, _gamma_sampler(node).nodes)))
-def _gamma(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:
-    return writer.graph(_gamma_sampler(node), operands)
+    return [
+        Tensor(shape, lambda at: both.read(at).real),
+        Tensor(shape, lambda at: both.read(at).imag),
+    ]

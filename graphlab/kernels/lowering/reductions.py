@@ -58,7 +58,9 @@ def reduction(
 
 def _reduced(writer: Writer, kind: str, x: Tensor, dims: Shape, dtype: Any) -> Tensor:
     shape, extents = without(x.shape, dims), tuple(x.shape[dim] for dim in dims)
-    return reduction(writer, kind, shape, extents, lambda at, over: x.read(interleaved(at, dims, over)), dtype)
+    return reduction(
+        writer, kind, shape, extents, lambda at, over: x.read(interleaved(at, dims, over)), dtype
+    )
 
 
 @lowers(
@@ -131,7 +133,11 @@ _RUNNING: dict[str, tuple[str, Callable[[Expr, Expr], Expr]]] = {
 @lowers(" ".join(_RUNNING), when=lambda node: is_real(node) and node.output.dtype != BOOL)
 def _running_total(writer: Writer, node: Node, x: Tensor) -> Tensor:
     """A long float32 total is kept in float64, to be as accurate as XLA's tree of partial ones."""
-    dim, (dtype,), (kind, combine) = node.params["axis"], scalar_types(node.output.dtype), _RUNNING[node.op]
+    dim, (dtype,), (kind, combine) = (
+        node.params["axis"],
+        scalar_types(node.output.dtype),
+        _RUNNING[node.op],
+    )
     length, x = x.shape[dim], writer.shared(x)
     rounds = node.op not in ("cummax", "cummin") and length > _LONGEST_NARROW_TOTAL
     wide = F64 if dtype == F32 and rounds else dtype
@@ -141,5 +147,7 @@ def _running_total(writer: Writer, node: Node, x: Tensor) -> Tensor:
         step, at = length - 1 - step if node.params["reverse"] else step, point(total.shape)
         value = combine(total.read(at), ex.convert(row(x, dim, step).read(at), wide))
         narrow = cast(ex.convert(value, dtype), node.output.dtype)
-        writer.update(at, [*stores(total, at, value), *stores(result, interleaved(at, [dim], [step]), narrow)])
+        writer.update(
+            at, [*stores(total, at, value), *stores(result, interleaved(at, [dim], [step]), narrow)]
+        )
     return result

@@ -12,7 +12,14 @@ from graphlab.kernels.ir.expressions import BOOL, I32, Expr
 from graphlab.kernels.ir.program import Buffer, Index, load, point
 from graphlab.kernels.lowering.elementwise import in_total_order
 from graphlab.kernels.lowering.table import lowers
-from graphlab.kernels.lowering.tensors import Tensor, filled, interleaved, put, scalar_types, without
+from graphlab.kernels.lowering.tensors import (
+    Tensor,
+    filled,
+    interleaved,
+    put,
+    scalar_types,
+    without,
+)
 from graphlab.kernels.lowering.writer import Writer, stores
 
 _SHORT, _SHORT_IF_MANY, _MANY = 32, 512, 8
@@ -49,7 +56,10 @@ def _by_network(writer: Writer, keys: Sequence[Tensor], order: Tensor, dim: int)
     pairs, rows = _network(order.shape[dim]), point(without(order.shape, [dim]))
     table = Buffer(pairs.shape, pairs.dtype, data=pairs)
     with writer.loop(len(pairs)) as step:
-        low, high = (interleaved(rows, [dim], [ex.convert(load(table, (step, ex.const(k))), I32)]) for k in (0, 1))
+        low, high = (
+            interleaved(rows, [dim], [ex.convert(load(table, (step, ex.const(k))), I32)])
+            for k in (0, 1)
+        )
         swap = ex.const(False, BOOL)
         for x in reversed(arrays):
             swap = (x.read(high) < x.read(low)) | (ex.equal(x.read(high), x.read(low)) & swap)
@@ -65,7 +75,9 @@ def _by_network(writer: Writer, keys: Sequence[Tensor], order: Tensor, dim: int)
     return arrays[-1]
 
 
-def _by_digit(writer: Writer, key: Tensor, order: Tensor, dim: int, shift: int, bits: int) -> tuple[Tensor, Tensor]:
+def _by_digit(
+    writer: Writer, key: Tensor, order: Tensor, dim: int, shift: int, bits: int
+) -> tuple[Tensor, Tensor]:
     """One pass of counting sort, on some bits of an unsigned key."""
     shape, rows = key.shape, point(without(key.shape, [dim]))
 
@@ -79,12 +91,22 @@ def _by_digit(writer: Writer, key: Tensor, order: Tensor, dim: int, shift: int, 
     total = writer.copy(filled(without(shape, [dim]), ex.const(0)))
     with writer.loop(2**bits) as d:
         before = total.read(rows)
-        writer.update(rows, [*stores(starts, (*rows, d), before), *stores(total, rows, before + starts.read((*rows, d)))])
+        writer.update(
+            rows,
+            [
+                *stores(starts, (*rows, d), before),
+                *stores(total, rows, before + starts.read((*rows, d))),
+            ],
+        )
     moved = writer.new(shape, [key.buffers[0].dtype]), writer.new(shape, [I32])
     with writer.loop(shape[dim]) as i:
         at = interleaved(rows, [dim], [i])
         place = starts.read(bucket := (*rows, digit(at)))
-        moves = [s for old, new in zip((key, order), moved, strict=True) for s in stores(new, put(at, dim, place), old.read(at))]
+        moves = [
+            s
+            for old, new in zip((key, order), moved, strict=True)
+            for s in stores(new, put(at, dim, place), old.read(at))
+        ]
         writer.update(rows, [*moves, *stores(starts, bucket, place + 1)])
     return moved
 
@@ -114,7 +136,9 @@ def sorting_order(writer: Writer, keys: Sequence[Tensor], dim: int) -> Tensor:
 
 
 def _has_real_keys(node: Node) -> bool:
-    return all(len(scalar_types(v.dtype)) == 1 for v in node.inputs[: node.params.get("num_keys", 1)])
+    return all(
+        len(scalar_types(v.dtype)) == 1 for v in node.inputs[: node.params.get("num_keys", 1)]
+    )
 
 
 @lowers("sort", when=_has_real_keys)

@@ -60,7 +60,9 @@ def running_bodies(node: Node) -> Sequence[Graph]:
     if node.op == "custom_linear_solve":
         return [node.bodies[sum(node.params["jaxprs"][:2])]]
     if platforms := node.op == "cond" and node.params.get("branches_platforms"):
-        return [next(b for b, on in zip(node.bodies, platforms, strict=True) if not on or "cpu" in on)]
+        return [
+            next(b for b, on in zip(node.bodies, platforms, strict=True) if not on or "cpu" in on)
+        ]
     return node.bodies
 
 

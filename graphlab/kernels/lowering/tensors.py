@@ -35,14 +35,18 @@ class Tensor:
 
     def view(self, shape: Sequence[int], source: Callable[[Index], Sequence[Expr]]) -> "Tensor":
         """The tensor whose element at an index is this one's at `source(index)`."""
-        return Tensor(tuple(shape), lambda at: self.read(tuple(source(at))), self.depth + (self.depth > 0))
+        return Tensor(
+            tuple(shape), lambda at: self.read(tuple(source(at))), self.depth + (self.depth > 0)
+        )
 
     def map(self, fn: Callable[[Element], Element]) -> "Tensor":
         return Tensor(self.shape, lambda at: fn(self.read(at)), self.depth + 1)
 
 
 def held_in(buffers: Sequence[Buffer]) -> Tensor:
-    return Tensor(buffers[0].shape, lambda at: whole([load(b, at) for b in buffers]), 0, tuple(buffers))
+    return Tensor(
+        buffers[0].shape, lambda at: whole([load(b, at) for b in buffers]), 0, tuple(buffers)
+    )
 
 
 def filled(shape: Sequence[int], element: Element) -> Tensor:
@@ -91,7 +95,9 @@ def without(index: Sequence[Any], dims: Sequence[int]) -> tuple[Any, ...]:
     return tuple([i for dim, i in enumerate(index) if dim not in dims])
 
 
-def interleaved(others: Sequence[Any], dims: Sequence[int], values: Sequence[Any]) -> tuple[Any, ...]:
+def interleaved(
+    others: Sequence[Any], dims: Sequence[int], values: Sequence[Any]
+) -> tuple[Any, ...]:
     """The index that has `values` at `dims`, and `others` in order elsewhere."""
     given, rest = dict(zip(dims, values, strict=True)), iter(others)
     return tuple([given[d] if d in given else next(rest) for d in range(len(others) + len(dims))])

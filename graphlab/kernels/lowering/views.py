@@ -64,12 +64,19 @@ def _transpose(writer: Writer, node: Node, x: Tensor) -> Tensor:
 @lowers("rev")
 def _reverse(writer: Writer, node: Node, x: Tensor) -> Tensor:
     dims, shape = node.params["dimensions"], x.shape
-    return x.view(shape, lambda at: [shape[d] - 1 - i if d in dims else i for d, i in enumerate(at)])
+    return x.view(
+        shape, lambda at: [shape[d] - 1 - i if d in dims else i for d, i in enumerate(at)]
+    )
 
 
-def window(x: Tensor, shape: Shape, starts: Sequence[Expr | int], steps: Sequence[int] | None = None) -> Tensor:
+def window(
+    x: Tensor, shape: Shape, starts: Sequence[Expr | int], steps: Sequence[int] | None = None
+) -> Tensor:
     moves = list(zip(starts, steps or [1] * len(shape), strict=True))
-    return x.view(shape, lambda at: [i * int(step) + start for i, (start, step) in zip(at, moves, strict=True)])
+    return x.view(
+        shape,
+        lambda at: [i * int(step) + start for i, (start, step) in zip(at, moves, strict=True)],
+    )
 
 
 @lowers("slice")

@@ -54,20 +54,29 @@ class _Dimension(NamedTuple):
     padding: tuple[int, int, int]
 
     @staticmethod
-    def of(size: int, taps: int, outputs: int, stride: int, low: int, spread: int, dilation: int) -> "_Dimension":
+    def of(
+        size: int, taps: int, outputs: int, stride: int, low: int, spread: int, dilation: int
+    ) -> "_Dimension":
         skipped = -(low + 1) % spread
         blocks, before = -(-(outputs + skipped) // spread), (low + 1 + skipped) // spread - 1
         reach = (blocks - 1) * stride + (-(-taps // spread) - 1) * dilation + 1
-        return _Dimension(spread, stride, dilation, taps, blocks, skipped, (before, reach - before - size, 0))
+        return _Dimension(
+            spread, stride, dilation, taps, blocks, skipped, (before, reach - before - size, 0)
+        )
 
     def phases(self) -> list[_Phases]:
         taps, longer = divmod(self.taps, self.spread)
         shorter = self.spread - longer
-        return [p for p in (_Phases(0, shorter, taps), _Phases(shorter, longer, taps + 1)) if p.count]
+        return [
+            p for p in (_Phases(0, shorter, taps), _Phases(shorter, longer, taps + 1)) if p.count
+        ]
 
 
 def _is_plain_convolution(node: Node) -> bool:
-    steps = zip(*(node.params[name] for name in ("lhs_dilation", "window_strides", "rhs_dilation")), strict=True)
+    steps = zip(
+        *(node.params[name] for name in ("lhs_dilation", "window_strides", "rhs_dilation")),
+        strict=True,
+    )
     simple = all(spread == 1 or stride == dilation == 1 for spread, stride, dilation in steps)
     return simple and has_plain_precision(node) and all(v.size for v in (*node.inputs, node.output))
 
@@ -98,20 +107,43 @@ def _convolve(writer: Writer, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
     result = writer.new(whole, scalar_types(dtype))
     for phases in itertools.product(*(dim.phases() for dim in dims)):
 
-        def split(at: Index, phases: Sequence[_Phases] = phases) -> tuple[Expr, Expr, Expr, list[tuple[_Dimension, Expr, Expr]]]:
+        def split(
+            at: Index, phases: Sequence[_Phases] = phases
+        ) -> tuple[Expr, Expr, Expr, list[tuple[_Dimension, Expr, Expr]]]:
             (n, _), (group, feature), *spatial = (at[2 * d : 2 * d + 2] for d in out_dims)
-            return n, group, feature, [(d, q, p + own.first) for d, own, (q, p) in zip(dims, phases, spatial, strict=True)]
+            return (
+                n,
+                group,
+                feature,
+                [
+                    (d, q, p + own.first)
+                    for d, own, (q, p) in zip(dims, phases, spatial, strict=True)
+                ],
+            )
 
         def term(at: Index, over: Index) -> Element:
             (n, group, feature, spatial), (*taps, channel) = split(at), over
-            reads = [q * d.stride + t * d.dilation for (d, q, _), t in zip(spatial, taps, strict=True)]
-            weights = [t * d.spread + (d.spread - 1 - p) for (d, _, p), t in zip(spatial, taps, strict=True)]
+            reads = [
+                q * d.stride + t * d.dilation for (d, q, _), t in zip(spatial, taps, strict=True)
+            ]
+            weights = [
+                t * d.spread + (d.spread - 1 - p)
+                for (d, _, p), t in zip(spatial, taps, strict=True)
+            ]
             source = (n + group * batch, channel) if by_batch > 1 else (n, group * depth + channel)
             left = x.read(interleaved([], x_dims, [*source, *reads]))
-            right = kernel.read(interleaved([], kernel_dims, [group * width + feature, channel, *weights]))
+            right = kernel.read(
+                interleaved([], kernel_dims, [group * width + feature, channel, *weights])
+            )
             return product(left, right, dtype)
 
-        sizes = paired([(batch, 1), (groups, width), *((d.blocks, p.count) for d, p in zip(dims, phases, strict=True))])
+        sizes = paired(
+            [
+                (batch, 1),
+                (groups, width),
+                *((d.blocks, p.count) for d, p in zip(dims, phases, strict=True)),
+            ]
+        )
         sums = reduction(writer, "add", sizes, (*(p.taps for p in phases), depth), term, dtype)
         n, group, feature, spatial = split(at := point(sizes))
         to = [n, group * width + feature, *(q * d.spread + p for d, q, p in spatial)]
@@ -125,14 +157,21 @@ def _windows(writer: Writer, node: Node, x: Tensor, fill: Expr) -> Tensor:
     params, rank = node.params, len(x.shape)
     x = padded(writer, x, fill, [(low, high, 0) for low, high in params["padding"]])
     strides, dilations = params["window_strides"], params.get("window_dilation", [1] * rank)
-    if any(size > stride for size, stride in zip(params["window_dimensions"], strides, strict=True)):
+    if any(
+        size > stride for size, stride in zip(params["window_dimensions"], strides, strict=True)
+    ):
         x = writer.shared(x)
     steps = list(zip(map(int, strides), map(int, dilations), strict=True))
-    return x.view((), lambda at: [at[d] * stride + at[rank + d] * gap for d, (stride, gap) in enumerate(steps)])
+    return x.view(
+        (),
+        lambda at: [at[d] * stride + at[rank + d] * gap for d, (stride, gap) in enumerate(steps)],
+    )
 
 
 def _is_plain_pool(node: Node) -> bool:
-    return is_real(node) and set(node.params.get("base_dilation", ())) <= {1} and node.output.size > 0
+    return (
+        is_real(node) and set(node.params.get("base_dilation", ())) <= {1} and node.output.size > 0
+    )
 
 
 @lowers("reduce_window_sum reduce_window_max reduce_window_min", when=_is_plain_pool)
@@ -140,7 +179,9 @@ def _pool(writer: Writer, node: Node, x: Tensor) -> Tensor:
     kind, dtype = node.op[-3:].replace("sum", "add"), node.output.dtype
     taps = _windows(writer, node, x, identity(kind, *scalar_types(dtype)))
     extents = tuple(node.params["window_dimensions"])
-    return reduction(writer, kind, node.output.shape, extents, lambda at, over: taps.read((*at, *over)), dtype)
+    return reduction(
+        writer, kind, node.output.shape, extents, lambda at, over: taps.read((*at, *over)), dtype
+    )
 
 
 def _is_small_selection(node: Node) -> bool:
@@ -166,11 +207,20 @@ def _unpool(writer: Writer, node: Node, source: Tensor, x: Tensor) -> Tensor:
 
     numbers, source = writer.compute(source.shape, chosen), writer.shared(source)
     lows = [int(low) for low, _ in params["padding"]]
-    total = writer.copy(filled([n + sum(pad) for n, pad in zip(x.shape, params["padding"], strict=True)], ex.const(0, dtype)))
+    total = writer.copy(
+        filled(
+            [n + sum(pad) for n, pad in zip(x.shape, params["padding"], strict=True)],
+            ex.const(0, dtype),
+        )
+    )
     pairs = point([n for pair in zip(source.shape, extents, strict=True) for n in pair])
     at, tap = pairs[::2], pairs[1::2]
     share = ex.select(ex.equal(numbers.read(at), flattened(tap, extents)), source.read(at), 0)
-    to = [i * int(stride) + t for i, stride, t in zip(at, params["window_strides"], tap, strict=True)]
+    to = [
+        i * int(stride) + t for i, stride, t in zip(at, params["window_strides"], tap, strict=True)
+    ]
     writer.update(pairs, stores(total, to, share, "add"), ordered=True)
     result = total if total.shape == x.shape else window(total, x.shape, lows)
-    return result if dtype == node.output.dtype else result.map(lambda y: cast(y, node.output.dtype))
+    return (
+        result if dtype == node.output.dtype else result.map(lambda y: cast(y, node.output.dtype))
+    )

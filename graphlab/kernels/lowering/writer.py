@@ -59,7 +59,9 @@ class _Open:
         return not self.axes or (size <= _LARGEST_NEST and (bool(related) or small))
 
     def take(self, nest: Nest) -> None:
-        known = {e: self.stored[e.attr] for e in nest.exprs if e.op == "load" and e.attr in self.stored}
+        known = {
+            e: self.stored[e.attr] for e in nest.exprs if e.op == "load" and e.attr in self.stored
+        }
         stores = substitute(nest, known) if known else nest.stores
         self.stores += stores
         self.stored.update((Access(store.buffer, store.at), store.value) for store in stores)
@@ -122,7 +124,9 @@ class Writer:
         block.append(statement)
         block.fence = len(block.items)
 
-    def define(self, at: Index, target: Tensor, to: Index, element: Element, reduced: Index = ()) -> None:
+    def define(
+        self, at: Index, target: Tensor, to: Index, element: Element, reduced: Index = ()
+    ) -> None:
         """At each point `at`, write the element `to` of `target`, which nothing has written."""
         self.define_all(at, stores(target, to, element), reduced)
 
@@ -135,7 +139,9 @@ class Writer:
         if all(i.high >= 0 for i in at) and all(store.buffer.size for store in changes):
             self.append(Nest(loop_axes(at), tuple(changes)).replace(**options))
 
-    def compute(self, shape: Shape, read: Callable[[Index], Element], reduced: Index = ()) -> Tensor:
+    def compute(
+        self, shape: Shape, read: Callable[[Index], Element], reduced: Index = ()
+    ) -> Tensor:
         """A new array in memory. `reduced` are the axes of the reductions in its elements."""
         at = point(shape)
         element = read(at)
@@ -189,7 +195,11 @@ class Writer:
 
 
 def stores(
-    target: Tensor, at: Sequence[Expr], element: Element, combine: str | None = None, mask: Expr | None = None
+    target: Tensor,
+    at: Sequence[Expr],
+    element: Element,
+    combine: str | None = None,
+    mask: Expr | None = None,
 ) -> tuple[Store, ...]:
     """The stores that write one element of an array in memory."""
     pairs = zip(target.buffers, parts(element), strict=True)

@@ -41,8 +41,14 @@ class _Interference:
                 users[buffer].append(statement)
         inner: dict[int, tuple[list[Statement], set[Buffer]]] = {}
         for buffer, (first, *rest) in users.items():
-            alone = not rest and buffer.result is None and getattr(first, "flag", None) is not buffer
-            homes = [b for b in first.bodies if alone and any(buffer in s.reads or buffer in s.writes for s in b)]
+            alone = (
+                not rest and buffer.result is None and getattr(first, "flag", None) is not buffer
+            )
+            homes = [
+                b
+                for b in first.bodies
+                if alone and any(buffer in s.reads or buffer in s.writes for s in b)
+            ]
             if len(homes) == 1:
                 inner.setdefault(id(homes[0]), (homes[0], set()))[1].add(buffer)
             else:
@@ -98,7 +104,9 @@ class _Interference:
 
 
 def _coalesce(
-    statements: list[Statement], copies: list[Copy], survivor: Callable[[Buffer, Buffer], Buffer | None]
+    statements: list[Statement],
+    copies: list[Copy],
+    survivor: Callable[[Buffer, Buffer], Buffer | None],
 ) -> list[Statement]:
     if not copies:
         return statements
@@ -143,10 +151,18 @@ def merge_with_interface(statements: list[Statement]) -> list[Statement]:
         for copy in (outer if looped else statements)
         if isinstance(copy, Copy) and copy.target.result is not None and copy.source.is_scratch
     ]
-    operands = [c for c in outer if c.target.is_scratch and c.source.operand is not None and views[c.source.operand] == 1]
+    operands = [
+        c
+        for c in outer
+        if c.target.is_scratch and c.source.operand is not None and views[c.source.operand] == 1
+    ]
 
     def survivor(source: Buffer, target: Buffer) -> Buffer | None:
-        if target.result is None or source.result is not None or source.strides() != target.strides():
+        if (
+            target.result is None
+            or source.result is not None
+            or source.strides() != target.strides()
+        ):
             return None
         if source.operand is not None:
             if target.operand is not None:

@@ -44,7 +44,10 @@ def _is_serial(expr: Expr) -> bool:
 
 @functools.cache
 def _body_cycles(body: Body) -> float:
-    return sum(cycles_of(expr) * (1 + (expr.dtype.itemsize > body.parameters[0].dtype.itemsize)) for expr in body.exprs)
+    return sum(
+        cycles_of(expr) * (1 + (expr.dtype.itemsize > body.parameters[0].dtype.itemsize))
+        for expr in body.exprs
+    )
 
 
 def cycles_of(expr: Expr) -> float:
@@ -78,7 +81,9 @@ def minor_of(buffer: Buffer) -> int | None:
     return next((dim for dim in reversed(range(len(buffer.shape))) if buffer.shape[dim] > 1), None)
 
 
-def with_trips(statements: Sequence[Statement], trips: float = 1) -> Iterator[tuple[Statement, float]]:
+def with_trips(
+    statements: Sequence[Statement], trips: float = 1
+) -> Iterator[tuple[Statement, float]]:
     """Every statement that holds no other, with how often it runs."""
     for statement in statements:
         if not statement.bodies:
@@ -116,8 +121,13 @@ class Profile:
             if expr.op != "const" and expr not in summed:
                 axes = own if expr.op == "reduce" else expr.axes
                 work[axes, _is_serial(expr)] += cycles_of(expr)
-        work[frozenset(nest.axes), False] += sum(2.5 if s.combine or s.mask is not None else 0.7 for s in nest.stores)
-        self.work = [([a for a in self.every if a in axes], serial, cycles) for (axes, serial), cycles in work.items()]
+        work[frozenset(nest.axes), False] += sum(
+            2.5 if s.combine or s.mask is not None else 0.7 for s in nest.stores
+        )
+        self.work = [
+            ([a for a in self.every if a in axes], serial, cycles)
+            for (axes, serial), cycles in work.items()
+        ]
         self._strides: dict[Expr | None, list[Stride]] = {None: []}
 
     def points(self, axes: frozenset[Expr]) -> int:
@@ -128,7 +138,9 @@ class Profile:
         nest = self.nest
         axes = [*nest.axes[::-1], *(() if nest.stop is not None else nest.reduced[::-1])]
         if nest.ordered:  # Lanes are stored in order, so only the last axis may repeat a place.
-            apart = [a for a in axes if all(dimension_along(s.at, a) is not None for s in nest.stores)]
+            apart = [
+                a for a in axes if all(dimension_along(s.at, a) is not None for s in nest.stores)
+            ]
             axes = [axis for axis in axes if axis in apart or axis is nest.axes[-1]]
         return [*axes, None]
 
@@ -156,7 +168,9 @@ class Profile:
                     is_load = number < len(self.nest.loads)
                     each = _GATHERED if vector in ex.axes_of(atoms_of(access.at)) else _STRIDED
                     cycles = each * self.points(axes) * (1 if is_load else 1.5)
-                    found.append(Stride(access, dimension_along(access.at, vector), cycles, is_load))
+                    found.append(
+                        Stride(access, dimension_along(access.at, vector), cycles, is_load)
+                    )
         return self._strides[vector]
 
     def cycles(self, vector: Expr | None, cut: Mapping[Expr, int]) -> float:
@@ -168,9 +182,18 @@ class Profile:
         if vector is not None:
             length = extents[vector]
             if length % self.lanes:
-                length = max(length, self.run_length(vector) * math.prod(cut.values()) // math.prod(a.extent for a in cut))
-            share = (-(-length // self.lanes) + 0.5 * bool(length & (length - 1) and length < self.lanes)) / length
-            total += points / length * (_LOOP + _HORIZONTAL * self.reductions * (vector in nest.reduced))
+                length = max(
+                    length,
+                    self.run_length(vector)
+                    * math.prod(cut.values())
+                    // math.prod(a.extent for a in cut),
+                )
+            share = (
+                -(-length // self.lanes) + 0.5 * bool(length & (length - 1) and length < self.lanes)
+            ) / length
+            total += (
+                points / length * (_LOOP + _HORIZONTAL * self.reductions * (vector in nest.reduced))
+            )
         for axes, serial, cycles in self.work:
             count = math.prod([extents[axis] for axis in axes])
             total += cycles * count * (share if vector in axes and not serial else 1)
@@ -184,7 +207,9 @@ class Profile:
         vectors = 1 if vector is None else -(-extents[vector] // self.lanes)
         if vector is None or vector in self.nest.reduced:
             return max(0.4, 3 / (rows * vectors))
-        return max(0.0, 4.5 / (rows * min(vectors, 8 if rows == 1 else 2)) - 0.5) + 0.2 * (vectors == 1)
+        return max(0.0, 4.5 / (rows * min(vectors, 8 if rows == 1 else 2)) - 0.5) + 0.2 * (
+            vectors == 1
+        )
 
 
 class CostModel:
@@ -204,7 +229,9 @@ class CostModel:
         for (buffer, at), dim, extra, _ in profile.strides(nest.vector):
             if dim is None or dim != minor_of(buffer):
                 axes = ex.axes_of(at) if cut else ()
-                cycles += extra * math.prod([n / axis.extent for axis, n in cut.items() if axis in axes])
+                cycles += extra * math.prod(
+                    [n / axis.extent for axis, n in cut.items() if axis in axes]
+                )
         return cycles * self.machine.cycle_seconds
 
     def touched(self, nest: Nest) -> dict[Buffer, float]:

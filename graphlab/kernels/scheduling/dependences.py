@@ -48,13 +48,18 @@ class Dependences:
     def in_order(self, groups: Sequence[Sequence[int]]) -> list[int]:
         """An order for groups that together hold every statement, close to the original one."""
         owner = {at: number for number, group in enumerate(groups) for at in group}
-        waiting = [{owner[e] for at in group for e in self.earlier[at]} - {n} for n, group in enumerate(groups)]
+        waiting = [
+            {owner[e] for at in group for e in self.earlier[at]} - {n}
+            for n, group in enumerate(groups)
+        ]
         ready = [(max(group), n) for n, group in enumerate(groups) if not waiting[n]]
         heapq.heapify(ready)
         order = []
         while ready:
             order.append(number := heapq.heappop(ready)[1])
-            for other in {owner[later] for at in groups[number] for later in self.later[at]} - {number}:
+            for other in {owner[later] for at in groups[number] for later in self.later[at]} - {
+                number
+            }:
                 waiting[other].remove(number)
                 if not waiting[other]:
                     heapq.heappush(ready, (max(groups[other]), other))

@@ -25,7 +25,12 @@ def tiled_dimensions(access: Access, axis: Expr | None) -> Dims:
         if axis is not None and axis in i.axes:
             scale = 1 if i is axis else ex.terms(i)[0].get(axis, 0)
             rest = i - axis * scale
-            if scale * axis.extent == size and 0 <= rest.low and rest.high < scale and axis not in rest.axes:
+            if (
+                scale * axis.extent == size
+                and 0 <= rest.low
+                and rest.high < scale
+                and axis not in rest.axes
+            ):
                 dims.append(dim)
     return frozenset(dims)
 
@@ -41,7 +46,9 @@ class Cutting:
     written: set[Buffer] = dataclasses.field(default_factory=set)
     unfinished: set[Buffer] = dataclasses.field(default_factory=set)
 
-    def _narrowed(self, nest: Nest, axis: Expr | None, accesses: Iterable[Access]) -> dict[Buffer, Dims] | None:
+    def _narrowed(
+        self, nest: Nest, axis: Expr | None, accesses: Iterable[Access]
+    ) -> dict[Buffer, Dims] | None:
         dims: dict[Buffer, Dims] = {}
         for access in accesses:
             buffer, own = access.buffer, tiled_dimensions(access, axis)
@@ -56,7 +63,9 @@ class Cutting:
         extent, reduces = math.gcd(self.extent, axis.extent), axis in nest.reduced
         if extent < min(self.extent or 2, self.fewest_units):
             return False
-        if reduces and not (self.dims.keys().isdisjoint(nest.writes) and nest.reads.keys().isdisjoint(nest.writes)):
+        if reduces and not (
+            self.dims.keys().isdisjoint(nest.writes) and nest.reads.keys().isdisjoint(nest.writes)
+        ):
             return False
         dims = self._narrowed(nest, axis, nest.loads if reduces else nest.accesses)
         if dims is None:
@@ -69,8 +78,18 @@ class Cutting:
     def add(self, statement: Statement, seed: tuple[Nest, Expr] | None = None) -> bool:
         """Take in a statement if it can be cut like the others, or as `seed` says."""
         if isinstance(statement, Nest):
-            return any(self.cut(statement, axis) for axis in ([seed[1]] if seed else cuttable_axes(statement)))
-        trial = Cutting(self.fewest_units, self.extent, dict(self.cuts), dict(self.dims), set(self.written), set(self.unfinished))
+            return any(
+                self.cut(statement, axis)
+                for axis in ([seed[1]] if seed else cuttable_axes(statement))
+            )
+        trial = Cutting(
+            self.fewest_units,
+            self.extent,
+            dict(self.cuts),
+            dict(self.dims),
+            set(self.written),
+            set(self.unfinished),
+        )
         if (seed and not trial.cut(*seed)) or not trial._add_compound(statement):
             return False
         vars(self).update(vars(trial))
@@ -85,7 +104,9 @@ class Cutting:
         while True:
             left = []
             for nest in waiting if forwards else waiting[::-1]:
-                must = not (self.written.isdisjoint(nest.reads) and self.written.isdisjoint(nest.writes))
+                must = not (
+                    self.written.isdisjoint(nest.reads) and self.written.isdisjoint(nest.writes)
+                )
                 may = not forwards and any(map(self.dims.get, nest.writes))
                 axes = nest.reduced if votes.issuperset(nest.writes) else nest.axes
                 if not ((must or may) and any(self.cut(nest, axis) for axis in axes)):

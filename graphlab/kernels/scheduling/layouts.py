@@ -28,7 +28,9 @@ Enclosing = tuple[tuple[Statement, float], ...]
 """The compound statements around a nest from the outermost, each with how often it starts."""
 
 
-def _placed(statements: list[Statement], trips: float = 1, around: Enclosing = ()) -> Iterator[tuple[Nest, float, Enclosing]]:
+def _placed(
+    statements: list[Statement], trips: float = 1, around: Enclosing = ()
+) -> Iterator[tuple[Nest, float, Enclosing]]:
     for statement in statements:
         if isinstance(statement, Nest | Copy):
             yield statement if isinstance(statement, Nest) else statement.as_nest(), trips, around
@@ -66,9 +68,19 @@ def _longest(options: list[_Option], free: dict[Buffer, int | None]) -> _Option:
 
 def choose_layouts(statements: list[Statement], model: CostModel) -> None:
     """Set `minor` in the buffers that the kernel owns."""
-    choices = [_options(*placed, model) for placed in _placed(statements) if placed[0].axes or placed[0].reduced]
-    plain = {b: minor_of(b) for options in choices for option in options for b, _, _ in option.wishes}
-    free = {b for b in plain if b.operand is None and b.result is None and sum(n > 1 for n in b.shape) > 1}
+    choices = [
+        _options(*placed, model)
+        for placed in _placed(statements)
+        if placed[0].axes or placed[0].reduced
+    ]
+    plain = {
+        b: minor_of(b) for options in choices for option in options for b, _, _ in option.wishes
+    }
+    free = {
+        b
+        for b in plain
+        if b.operand is None and b.result is None and sum(n > 1 for n in b.shape) > 1
+    }
     fixed = {buffer: dim for buffer, dim in plain.items() if buffer not in free}
 
     def best(minors: dict[Buffer, int | None]) -> list[_Option]:
@@ -77,7 +89,9 @@ def choose_layouts(statements: list[Statement], model: CostModel) -> None:
     def settle(chosen: list[_Option]) -> tuple[float, dict[Buffer, int | None]]:
         minors = plain
         for _ in range(_ROUNDS):
-            votes: dict[Buffer, collections.Counter[int]] = collections.defaultdict(collections.Counter)
+            votes: dict[Buffer, collections.Counter[int]] = collections.defaultdict(
+                collections.Counter
+            )
             for option in chosen:
                 for buffer, dim, cycles in option.wishes:
                     if buffer in free:

@@ -81,10 +81,18 @@ def _collapse(nest: Nest, extents: dict[Expr, int], addresses: list[dict[Expr, i
 
 def _even_step(extent: int, most: int) -> int:
     """The step of at most `most` that covers `extent` with the least waste, if it is not short."""
-    return min(range(min(most, extent), min(most, extent) * 2 // 3 - 1, -1), key=lambda step: -(-extent // max(step, 1)) * (step + 1.0)) or 1
+    return (
+        min(
+            range(min(most, extent), min(most, extent) * 2 // 3 - 1, -1),
+            key=lambda step: -(-extent // max(step, 1)) * (step + 1.0),
+        )
+        or 1
+    )
 
 
-def _register_tile(nest: Nest, extents: dict[Expr, int], lanes: int, machine: Machine) -> dict[Expr, int]:
+def _register_tile(
+    nest: Nest, extents: dict[Expr, int], lanes: int, machine: Machine
+) -> dict[Expr, int]:
     """Several accumulators hide the latency of an addition, and rows of them share their loads."""
     vector = nest.vector
     terms = ex.in_order(expr.args[0] for expr in nest.exprs if expr.op == "reduce")
@@ -107,19 +115,26 @@ def _register_tile(nest: Nest, extents: dict[Expr, int], lanes: int, machine: Ma
     return steps
 
 
-def _order(nest: Nest, extents: dict[Expr, int], addresses: list[dict[Expr, int]], machine: Machine) -> list[Expr]:
+def _order(
+    nest: Nest, extents: dict[Expr, int], addresses: list[dict[Expr, int]], machine: Machine
+) -> list[Expr]:
     """The parallel axes, from the one that strides furthest through memory."""
     vector = nest.vector
     if nest.ordered:
         return sorted(nest.axes, key=lambda axis: axis is vector)
-    order = sorted(nest.axes, key=lambda a: (a is vector, -sum(abs(t.get(a, 0)) for t in addresses)))
+    order = sorted(
+        nest.axes, key=lambda a: (a is vector, -sum(abs(t.get(a, 0)) for t in addresses))
+    )
     inner = [e for e in nest.exprs if e.op == "load" and not e.axes.isdisjoint(nest.reduced)]
     columns = ex.axes_of(load for load in inner if vector in load.axes)
     rows = ex.axes_of(load for load in inner if vector not in load.axes)
     if vector not in nest.axes or not rows:
         return order
     # A product: one operand's panel stays in the nearest cache while the other streams past it.
-    wide, tall = (4 * math.prod(extents.get(a, 1) for a in x - (y - {*nest.reduced})) for x, y in ((columns, rows), (rows, columns)))
+    wide, tall = (
+        4 * math.prod(extents.get(a, 1) for a in x - (y - {*nest.reduced}))
+        for x, y in ((columns, rows), (rows, columns))
+    )
     by_columns = wide > machine.l1_bytes / 2 and tall <= max(wide, machine.l2_bytes / 2)
     outer = columns if by_columns else rows
     return sorted(order, key=lambda a: (a not in rows or a not in columns, a not in outer))
@@ -130,7 +145,11 @@ def plan_loops(nest: Nest, cut: Mapping[Expr, int], trips: float, machine: Machi
     extents = {axis: cut.get(axis, axis.extent) for axis in (*nest.axes, *nest.reduced)}
     addresses = [address(access)[0] for access in nest.accesses]
     _collapse(nest, extents, addresses)
-    vector, lanes, length = nest.vector, machine.vector_bytes // lane_bytes(nest), _length(nest.exprs) + len(nest.stores)
+    vector, lanes, length = (
+        nest.vector,
+        machine.vector_bytes // lane_bytes(nest),
+        _length(nest.exprs) + len(nest.stores),
+    )
     steps = {} if vector is None else {vector: lanes}
     instructions = length * math.prod(-(-n // steps.get(axis, 1)) for axis, n in extents.items())
     hot = instructions * trips >= _HOT
@@ -139,7 +158,9 @@ def plan_loops(nest: Nest, cut: Mapping[Expr, int], trips: float, machine: Machi
     elif hot and nest.reduced:
         steps = _register_tile(nest, extents, lanes, machine)
     elif hot and vector is not None and length <= 160 and extents[vector] >= 2 * lanes:
-        ragged = extents[vector] < 8 * lanes and extents[vector] % (2 * lanes) in range(1, lanes + 1)
+        ragged = extents[vector] < 8 * lanes and extents[vector] % (2 * lanes) in range(
+            1, lanes + 1
+        )
         steps[vector] = lanes * (1 if ragged else 2)
     terms = math.prod(extents[axis] for axis in nest.reduced if axis is not vector)
     if nest.stop is not None:
@@ -150,6 +171,10 @@ def plan_loops(nest: Nest, cut: Mapping[Expr, int], trips: float, machine: Machi
     def spans(axes: list[Expr]) -> list[Span]:
         return [Span(axis, extents[axis], min(steps.get(axis, 1), extents[axis])) for axis in axes]
 
-    reduced = sorted(nest.reduced, key=lambda a: (a is vector, -sum(abs(t.get(a, 0)) for t in addresses)))
+    reduced = sorted(
+        nest.reduced, key=lambda a: (a is vector, -sum(abs(t.get(a, 0)) for t in addresses))
+    )
     repeatable = not nest.ordered and nest.reads.keys().isdisjoint(nest.writes)
-    return Loops(spans(_order(nest, extents, addresses, machine)), spans(reduced), vector, repeatable, hot)
+    return Loops(
+        spans(_order(nest, extents, addresses, machine)), spans(reduced), vector, repeatable, hot
+    )

@@ -42,8 +42,12 @@ def lifetimes(statements: Sequence[Statement]) -> dict[Buffer, tuple[int, int]]:
 
 def peak_bytes(statements: Sequence[Statement], buffers: Collection[Buffer]) -> int:
     """The most bytes of these buffers that are in use at once."""
-    spans = [(buffer.nbytes, span) for buffer, span in lifetimes(statements).items() if buffer in buffers]
-    changes = sorted([(first, n) for n, (first, _) in spans] + [(last + 1, -n) for n, (_, last) in spans])
+    spans = [
+        (buffer.nbytes, span) for buffer, span in lifetimes(statements).items() if buffer in buffers
+    ]
+    changes = sorted(
+        [(first, n) for n, (first, _) in spans] + [(last + 1, -n) for n, (_, last) in spans]
+    )
     peak = used = 0
     for _, change in changes:
         used += change
@@ -51,7 +55,9 @@ def peak_bytes(statements: Sequence[Statement], buffers: Collection[Buffer]) -> 
     return peak
 
 
-def _place(statements: Sequence[Statement], buffers: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:
+def _place(
+    statements: Sequence[Statement], buffers: Collection[Buffer]
+) -> tuple[dict[Buffer, int], int]:
     """An offset for each of these buffers, the lowest that is free, and the bytes that they need."""
     spans = [(span, buffer) for buffer, span in lifetimes(statements).items() if buffer in buffers]
     offsets, total = {}, 0
@@ -59,7 +65,9 @@ def _place(statements: Sequence[Statement], buffers: Collection[Buffer]) -> tupl
     for (first, last), buffer in sorted(spans, key=lambda item: item[0][0]):
         taken = [entry for entry in taken if entry[2] >= first]
         size = -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
-        size += ALIGNMENT * (size % 4096 == 0)  # Or neighbours would compete for the same cache sets.
+        size += ALIGNMENT * (
+            size % 4096 == 0
+        )  # Or neighbours would compete for the same cache sets.
         offset = 0
         for start, end, _ in taken:
             if start - offset >= size:
@@ -90,7 +98,9 @@ class Memory(NamedTuple):
 
 def _in_memory(buffers: Sequence[Buffer]) -> set[Buffer]:
     """The buffers less some small ones, which take little of the stack."""
-    return set(buffers).difference([b for b in buffers if b.nbytes <= _LARGEST_LOCAL][:_MOST_LOCALS])
+    return set(buffers).difference(
+        [b for b in buffers if b.nbytes <= _LARGEST_LOCAL][:_MOST_LOCALS]
+    )
 
 
 def plan_memory(statements: Sequence[Statement], cores: int) -> Memory:
@@ -104,6 +114,8 @@ def plan_memory(statements: Sequence[Statement], cores: int) -> Memory:
     in_tasks = {buffer for group in groups for buffer in (*group.reads, *group.writes)}
     scratch = [b for b in lifetimes(statements) if b.is_scratch]
     shared = _in_memory([b for b in scratch if b not in in_tasks]) | in_tasks.intersection(scratch)
-    offsets, total = _place(statements, shared.difference(b for group in groups for b in group.private))
+    offsets, total = _place(
+        statements, shared.difference(b for group in groups for b in group.private)
+    )
     workers = min(cores, max((group.counter.extent for group in groups), default=0))
     return Memory(offsets, private, total, private_bytes, workers)

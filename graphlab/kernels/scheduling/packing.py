@@ -53,10 +53,14 @@ class _Layout(NamedTuple):
         outer, inner = ([sizes[d] for d in dims] for dims in (self.outer, self.inner))
         target = Buffer((*outer, sizes[self.dim] // self.width, *inner, self.width), source.dtype)
         if source.data is not None:
-            data = source.data.transpose(*self.outer, *self.inner, self.dim).reshape(*outer, *inner, -1, self.width)
+            data = source.data.transpose(*self.outer, *self.inner, self.dim).reshape(
+                *outer, *inner, -1, self.width
+            )
             return dataclasses.replace(target, data=np.moveaxis(data, -2, len(outer))), []
         at, split = point(target.shape), len(outer)
-        places = dict(zip((*self.outer, *self.inner), (*at[:split], *at[split + 1 : -1]), strict=True))
+        places = dict(
+            zip((*self.outer, *self.inner), (*at[:split], *at[split + 1 : -1]), strict=True)
+        )
         places[self.dim] = at[split] * self.width + at[-1]
         element = load(source, [places[dim] for dim in range(len(sizes))])
         return target, [Nest(loop_axes(at), (Store(target, at, element),))]
@@ -82,7 +86,9 @@ class _Packer:
         for statement in statements:
             level.current = statement
             if isinstance(statement, Compound):
-                bodies = tuple(self.block(body, trips * trips_of(statement)) for body in statement.bodies)
+                bodies = tuple(
+                    self.block(body, trips * trips_of(statement)) for body in statement.bodies
+                )
                 statement = statement.replace(bodies=bodies)
             elif isinstance(statement, Nest) and statement.vector is not None:
                 statement = self.nest(statement, statement.vector)
@@ -92,7 +98,9 @@ class _Packer:
         return self.levels.pop().statements
 
     def home(self, buffer: Buffer) -> _Level:
-        return next(level for level in self.levels if level.current and buffer not in level.current.writes)
+        return next(
+            level for level in self.levels if level.current and buffer not in level.current.writes
+        )
 
     def reuse(self, nest: Nest, buffer: Buffer) -> float:
         """How often the nest reads an element of a copy, on average."""
@@ -106,7 +114,11 @@ class _Packer:
         assert stride.dim is not None
         rest = at[stride.dim] - nest.vector
         aligned = (rest % width).high == 0 and not buffer.shape[stride.dim] % width
-        if not aligned or nest.vector.extent % width or nest.vector.extent == width == buffer.shape[stride.dim]:
+        if (
+            not aligned
+            or nest.vector.extent % width
+            or nest.vector.extent == width == buffer.shape[stride.dim]
+        ):
             return False
         terms = math.prod(axis.extent for axis in nest.reduced)
         spread = terms * buffer.shape[stride.dim] * buffer.dtype.itemsize > machine.l1_bytes / 2
@@ -126,17 +138,25 @@ class _Packer:
                 others = [d for d in buffer.order if d != dim]
                 inner = tuple(d for d in others if not at[d].axes.isdisjoint(nest.reduced))
                 outer = tuple(d for d in others if d not in inner)
-                layouts[stride.access] = _Layout(buffer, outer, dim, inner, width if panels else buffer.shape[dim])
+                layouts[stride.access] = _Layout(
+                    buffer, outer, dim, inner, width if panels else buffer.shape[dim]
+                )
         if not layouts:
             return nest
         split = any(layout.width < layout.source.shape[layout.dim] for layout in layouts.values())
-        panel, lane = point((vector.extent // width, width), "p") if split else (ex.const(0), vector)
+        panel, lane = (
+            point((vector.extent // width, width), "p") if split else (ex.const(0), vector)
+        )
         moved = {vector: panel * width + lane} if split else {}
         for expr in nest.exprs:
             if expr.op == "load" and (layout := layouts.get(expr.attr)):
                 (store,) = substitute(Nest((), (Store(*expr.attr, expr),)), moved)
                 moved[expr] = load(self.copy(layout), layout.index(store.at))
-        axes = tuple(a for axis in nest.axes for a in (loop_axes((panel, lane)) if axis is vector else (axis,)))
+        axes = tuple(
+            a
+            for axis in nest.axes
+            for a in (loop_axes((panel, lane)) if axis is vector else (axis,))
+        )
         return nest.replace(axes=axes, stores=substitute(nest, moved), vector=lane)
 
     def copy(self, layout: _Layout) -> Buffer:

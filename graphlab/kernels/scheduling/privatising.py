@@ -31,9 +31,16 @@ def _split_reductions(tiles: Tiles, model: CostModel) -> list[Statement]:
         if isinstance(nest, Nest) and cuts[nest] in nest.reduced:
             shape = (tiles.counter.extent, *(axis.extent for axis in nest.axes))
             minor = 1 + nest.axes.index(nest.vector) if nest.vector in nest.axes else None
-            partials = {e: Buffer(shape, e.dtype, minor=minor) for e in nest.exprs if e.op == "reduce"}
-            totals = {e: reduce(e.attr[0], load(b, (every, *nest.axes)), (every,)) for e, b in partials.items()}
-            endings.append(choose_vector(Nest(nest.axes, substitute(nest, totals), (every,)), model))
+            partials = {
+                e: Buffer(shape, e.dtype, minor=minor) for e in nest.exprs if e.op == "reduce"
+            }
+            totals = {
+                e: reduce(e.attr[0], load(b, (every, *nest.axes)), (every,))
+                for e, b in partials.items()
+            }
+            endings.append(
+                choose_vector(Nest(nest.axes, substitute(nest, totals), (every,)), model)
+            )
             stores = tuple(Store(b, (tiles.counter, *nest.axes), e) for e, b in partials.items())
             axis, nest = cuts.pop(nest), nest.replace(stores=stores)
             cuts[nest] = axis
@@ -42,12 +49,16 @@ def _split_reductions(tiles: Tiles, model: CostModel) -> list[Statement]:
 
 
 def _uses(statements: list[Statement]) -> collections.Counter[Buffer]:
-    uses = collections.Counter(b for nest in nests(statements) for b in {**nest.reads, **nest.writes})
+    uses = collections.Counter(
+        b for nest in nests(statements) for b in {**nest.reads, **nest.writes}
+    )
     uses.update(flag for s in walk(statements) if (flag := getattr(s, "flag", None)))
     return uses
 
 
-def _privatise(tiles: Tiles, everywhere: collections.Counter[Buffer], model: CostModel) -> list[Statement]:
+def _privatise(
+    tiles: Tiles, everywhere: collections.Counter[Buffer], model: CostModel
+) -> list[Statement]:
     (body,), inside = tiles.bodies, _uses([tiles])
     dims: dict[Buffer, frozenset[int]] = {}
     for nest in nests(body):
@@ -71,17 +82,28 @@ def _privatise(tiles: Tiles, everywhere: collections.Counter[Buffer], model: Cos
 
     snapshots = {buffer: Buffer(buffer.shape, buffer.dtype, minor=buffer.minor) for buffer in own}
     renamed, first = rename(body, own), Buffer((), ex.I32)
-    cuts = {new: tiles.cuts[old] for old, new in zip(nests(body), nests(renamed), strict=True) if old in tiles.cuts}
+    cuts = {
+        new: tiles.cuts[old]
+        for old, new in zip(nests(body), nests(renamed), strict=True)
+        if old in tiles.cuts
+    }
     body = [
         *copies([(snapshot, own[buffer]) for buffer, snapshot in snapshots.items()]),
         *renamed,
         Nest((), (Store(first, (), ex.minimum(tiles.counter, 1)),)),
         Branch((copies([(mine, buffer) for buffer, mine in own.items()]), []), flag=first),
     ]
-    return [*copies(list(snapshots.items())), tiles.replace(bodies=(body,), cuts=cuts, private=[*private, *own.values(), first])]
+    return [
+        *copies(list(snapshots.items())),
+        tiles.replace(bodies=(body,), cuts=cuts, private=[*private, *own.values(), first]),
+    ]
 
 
 def privatise(statements: list[Statement], model: CostModel) -> list[Statement]:
-    statements = transform(statements, lambda s: _split_reductions(s, model) if isinstance(s, Tiles) else [s])
+    statements = transform(
+        statements, lambda s: _split_reductions(s, model) if isinstance(s, Tiles) else [s]
+    )
     uses = _uses(statements)
-    return transform(statements, lambda s: _privatise(s, uses, model) if isinstance(s, Tiles) else [s])
+    return transform(
+        statements, lambda s: _privatise(s, uses, model) if isinstance(s, Tiles) else [s]
+    )

@@ -45,7 +45,11 @@ class _Timing:
             for buffer, count in tiler.touched(nest).items():
                 if buffer in cut:
                     self.cut_bytes += trips * count
-                    first_touch.setdefault(buffer, min(buffer.nbytes, trips * count) * (buffer not in nest.writes or not buffer.is_scratch))
+                    first_touch.setdefault(
+                        buffer,
+                        min(buffer.nbytes, trips * count)
+                        * (buffer not in nest.writes or not buffer.is_scratch),
+                    )
                 elif buffer in cutting.unfinished:
                     self.partial_bytes += count
                 else:
@@ -57,27 +61,43 @@ class _Timing:
     def of_tile(self, size: int) -> float:
         share, cuts = size / self.cutting.extent, self.cutting.cuts
         work = sum(
-            trips * self.model.seconds(nest, {cuts[nest]: round(cuts[nest].extent * share)} if nest in cuts else {})
+            trips
+            * self.model.seconds(
+                nest, {cuts[nest]: round(cuts[nest].extent * share)} if nest in cuts else {}
+            )
             for nest, trips in self.nests
         )
-        traffic = share * self.cut_bytes * self.machine.seconds_per_byte(2 * share * self.working_set)
+        traffic = (
+            share * self.cut_bytes * self.machine.seconds_per_byte(2 * share * self.working_set)
+        )
         return work + traffic + share * self.outside_seconds + self.whole_seconds
 
     def in_tiles(self, size: int) -> float:
         machine, extent = self.machine, self.cutting.extent
         count = -(-extent // size)
         each = self.of_tile(size) + _TILE_CYCLES * machine.cycle_seconds
-        waves = -(-count // machine.cores) + 0.25 * (machine.cores > 1)  # Threads never end together.
+        waves = -(-count // machine.cores) + 0.25 * (
+            machine.cores > 1
+        )  # Threads never end together.
         partials = 2 * count * self.partial_bytes
-        seconds = waves * each + partials * machine.seconds_per_byte(max(partials, machine.l2_bytes))
+        seconds = waves * each + partials * machine.seconds_per_byte(
+            max(partials, machine.l2_bytes)
+        )
         return (seconds + machine.handover_seconds) * (_SECOND_BODY if extent % size else 1)
 
     def best(self) -> tuple[float, int]:
         extent, cores = self.cutting.extent, self.machine.cores
         shares = [-(-extent // (k * cores)) for k in (1, 2, 4)]
-        divisors = [n for d in range(1, math.isqrt(extent) + 1) if not extent % d for n in (d, extent // d)]
+        divisors = [
+            n for d in range(1, math.isqrt(extent) + 1) if not extent % d for n in (d, extent // d)
+        ]
         aligned = [n for n in divisors if not n % 8] or divisors
-        sizes = {1, *shares, *_SIZES, *(min(aligned, key=lambda d: abs(d - n)) for n in _SIZES if n < extent)}
+        sizes = {
+            1,
+            *shares,
+            *_SIZES,
+            *(min(aligned, key=lambda d: abs(d - n)) for n in _SIZES if n < extent),
+        }
         sizes = sorted(n for n in sizes if extent / _MOST_TILES <= n < extent)  # type: ignore[assignment]
         return min((self.in_tiles(size), size) for size in sizes)
 
@@ -113,7 +133,10 @@ class _Tiler:
             return statement, self.serial(statement)
         if statement not in self._within:
             bodies, seconds = zip(*map(self.block, statement.bodies), strict=True)
-            self._within[statement] = statement.replace(bodies=bodies), trips_of(statement) * sum(seconds)
+            self._within[statement] = (
+                statement.replace(bodies=bodies),
+                trips_of(statement) * sum(seconds),
+            )
         return self._within[statement]
 
     def seeds(self, statement: Statement) -> list[tuple[Nest, Expr]]:
@@ -123,14 +146,25 @@ class _Tiler:
         nest = max(inside, key=lambda item: item[0], default=(0, None))[1]
         return [(nest, axis) for axis in nest.axes] if isinstance(nest, Nest) else []
 
-    def grow(self, statements: list[Statement], order: Dependences, start: int, seed: tuple[Nest, Expr], taken: int) -> _Group | None:
+    def grow(
+        self,
+        statements: list[Statement],
+        order: Dependences,
+        start: int,
+        seed: tuple[Nest, Expr],
+        taken: int,
+    ) -> _Group | None:
         cutting = Cutting(16 * self.model.machine.cores)
         if not cutting.add(statements[start], seed):
             return None
         bits, above, below = 1 << start, order.ancestors[start], order.descendants[start]
         pending = [*order.earlier[start], *order.later[start]]
         for at in pending:  # It grows as statements join.
-            grown, up, down = bits | 1 << at, above | order.ancestors[at], below | order.descendants[at]
+            grown, up, down = (
+                bits | 1 << at,
+                above | order.ancestors[at],
+                below | order.descendants[at],
+            )
             if (taken | bits) >> at & 1 or up & down & ~grown:
                 continue
             if cutting.add(statements[at]):
@@ -161,14 +195,20 @@ class _Tiler:
                         candidates.append((score, seconds, size, group, inside))
             if not candidates:
                 continue
-            score, seconds, size, group, inside = max(candidates, key=lambda candidate: candidate[0])
+            score, seconds, size, group, inside = max(
+                candidates, key=lambda candidate: candidate[0]
+            )
             if score < 0 and seconds > self.least_gain * sum(self.within(s)[1] for s in inside):
                 tried |= group.bits
                 continue
             taken |= group.bits
             order.merge(group.bits, group.ancestors, group.descendants)
-            groups.append((list(members(group.bits)), self.tiles(inside, group.cutting, size), seconds))
-        groups += [([at], *self.within(s)) for at, s in enumerate(statements) if not taken >> at & 1]
+            groups.append(
+                (list(members(group.bits)), self.tiles(inside, group.cutting, size), seconds)
+            )
+        groups += [
+            ([at], *self.within(s)) for at, s in enumerate(statements) if not taken >> at & 1
+        ]
         ordered = [groups[number] for number in order.in_order([group[0] for group in groups])]
         return [statement for _, statement, _ in ordered], sum(seconds for _, _, seconds in ordered)
 

@@ -1,7 +1,6 @@
 """The forms of loops that are fastest on a CPU."""
 
-from graphlab.graph import Graph, Node, current_target, ops, recursive
-from graphlab.graph.nesting import is_open
+from graphlab.graph import Graph, current_target, ops, recursive
 from graphlab.passes.control import hoist_invariants
 from graphlab.passes.control.loop import DEAR, SCAN, Loop
 from graphlab.passes.control.unrolling import UNROLLED_BY, not_yet_unrolled
@@ -9,7 +8,6 @@ from graphlab.passes.control.weights import merging, rearrange_weights
 from graphlab.passes.cpu.carry_layout import carry_transposed, long_axis_last
 from graphlab.passes.cpu.gates import store_gates
 from graphlab.passes.cpu.loop_products import rows_times_weights
-from graphlab.passes.cpu.one_kernel import loop_as_kernel
 from graphlab.passes.tidying import normalise
 from graphlab.pipeline import stages
 from graphlab.rewriting import NO_MATCH, Decline, alternatives, rewrite
@@ -43,10 +41,6 @@ def fuse_steps(loop: Loop) -> str | Decline:
     return "4"
 
 
-def _is_unwrapped(node: Node) -> bool:
-    return is_open(node) and node.op != "custom_vmap_call"
-
-
 cpu_loops = stages(
     [
         rewrite([carry_transposed, long_axis_last], name="carry_layout"),
@@ -60,6 +54,3 @@ cpu_loops = stages(
     name="cpu_loops",
 )
 """Lay out a loop's state and weights for a CPU, and unroll it where that saves memory traffic."""
-
-cpu_last = rewrite([loop_as_kernel], name="cpu_last", enter=_is_unwrapped)
-"""Ask XLA for one kernel per small loop. Other passes cannot see through the result."""

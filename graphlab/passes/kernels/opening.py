@@ -11,7 +11,12 @@ def _contents(node: Node) -> tuple[Graph, tuple] | None:  # type: ignore[type-ar
         return solver_of(node, node.inputs)
     if node.op in ("custom_vjp_call", "custom_vmap_call"):
         return node.bodies[0], node.inputs
-    if node.op in ops.PURE or node.bodies or node.has_effects or not all(v.is_array and not v.placement for v in (*node.inputs, *node.outputs)):
+    if (
+        node.op in ops.PURE
+        or node.bodies
+        or node.has_effects
+        or not all(v.is_array and not v.placement for v in (*node.inputs, *node.outputs))
+    ):
         return None
     if code := compat.lowered_as(node.primitive, node.params, "cpu"):
         return trace(code, [value.aval for value in node.inputs], node), node.inputs

@@ -52,12 +52,18 @@ def _phases(graph: Graph, inside: set[Node], views: set[Node]) -> dict[Node, int
         returned = any(map(graph.returns, node.outputs))
         latest = phases[node] if returned or not readers else min(readers)
         if node in inside:
-            sources = [x for x in set(node.inputs) if graph.producer(x) in inside and phases[graph.producer(x)] == phases[node]]  # type: ignore[index]
+            sources = [
+                x
+                for x in set(node.inputs)
+                if graph.producer(x) in inside and phases[graph.producer(x)] == phases[node]
+            ]  # type: ignore[index]
             if sum(x.nbytes for x in sources) <= sum(y.nbytes for y in node.outputs):
                 phases[node] = latest - latest % 2
         needed[node] = latest if node in views else phases[node]
     for node in filter(views.__contains__, graph.nodes):
-        phases[node] = max([phases.get(graph.producer(value), 0) for value in node.inputs], default=0)  # type: ignore[arg-type]
+        phases[node] = max(
+            [phases.get(graph.producer(value), 0) for value in node.inputs], default=0
+        )  # type: ignore[arg-type]
     return phases
 
 
@@ -89,7 +95,8 @@ def _region(graph: Graph, own: list[Node], views: set[Node]) -> Region:
 
     def escapes(value: Value) -> bool:
         return graph.returns(value) or any(
-            escapes(user.output) if user in views else user not in only_here for user in graph.users(value)
+            escapes(user.output) if user in views else user not in only_here
+            for user in graph.users(value)
         )
 
     outputs = tuple(value for node in own for value in node.outputs if escapes(value))

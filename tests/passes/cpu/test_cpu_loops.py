@@ -5,8 +5,7 @@ from jax import lax
 
 import graphlab
 from graphlab import passes
-from graphlab.graph import compat
-from tests.support import assert_close, check, normal, run_on
+from tests.support import check, normal, run_on
 
 LOOPS = graphlab.stages([passes.normalise, passes.cpu_loops, passes.normalise])
 
@@ -90,72 +89,8 @@ def test_gates_are_stored_if_they_are_computed_from_a_row(summed, hits):
     assert run.hits["store_gates"] == hits
 
 
-def small(w, xs):
-    def step(h, x):
-        h = jnp.tanh(h @ w + x)
-        return h / jnp.abs(h).max(), h.sum()
-
-    return lax.scan(step, xs[0], xs)
-
-
-@pytest.fixture
-def one_device(monkeypatch):
-    if compat.JAX_VERSION >= (0, 11):
-        pytest.skip("XLA does this unasked")
-    monkeypatch.setattr(jax, "device_count", lambda: 1)
-
-
-def test_a_loop_that_an_outer_jit_may_shard_is_no_kernel():
-    assert not run_on(passes.cpu_last, small, normal(32, 32), normal(16, 32)).hits
-
-
-def test_a_small_loop_is_one_kernel_and_still_transforms(one_device):
-    w, xs = normal(32, 32) / 9, normal(16, 32)
-    run = check(passes.cpu_last, small, w, xs, tolerance=1e-4)
-    assert run.hits == {"loop_as_kernel": 1}
-    assert 'xla_cpu_small_call="true"' in jax.jit(run.graph).lower(w, xs).compile().as_text()
-    assert "xla_cpu_small_call" not in jax.jit(small).lower(w, xs).compile().as_text()
-    batch = normal(8, 16, 32)
-    results = [jax.jit(jax.vmap(f, (None, 0)))(w, batch) for f in (small, run.graph)]
-    assert_close(*results, 1e-4)
-    exported = jax.export.export(jax.jit(run.graph))(w, xs)
-    assert_close(small(w, xs), exported.call(w, xs), 1e-4)
-
-
-def test_a_kernel_may_hold_work_that_xla_would_share_among_threads(one_device):
-    def spread(x):
-        return lax.fori_loop(0, 16, lambda _, u: (u + jnp.roll(u, 1, 0)) / 2, x)
-
-    tidied = graphlab.stages([passes.normalise, passes.cpu_last])
-    assert check(tidied, spread, normal(156, 156), grad=False).hits["loop_as_kernel"] == 1
-
-
-def test_a_loop_with_a_matrix_product_is_no_kernel(one_device):
-    assert not run_on(passes.cpu_last, small, normal(32, 32), normal(16, 8, 32)).hits
-
-
 def test_no_cpu_form_is_chosen_for_a_gpu():
     both = graphlab.stages([passes.cpu_loops, passes.cpu_last])
     assert not run_on(both, decaying, normal(64, 4), normal(16, 64), device="gpu").hits.keys() - {
         "hoist_invariants"
     }
-
-
-def test_a_kernel_may_have_an_operand_that_xla_finds_unused(one_device):
-    def last_row(a, b, xs):
-        return lax.scan(lambda c, row: ((row, c[1] * 2), None), (a, b), xs, unroll=2)[0]
-
-    args = normal(4, 8), normal(4, 8, seed=1), normal(19, 4, 8)
-    assert check(passes.cpu_last, last_row, *args, grad=False).hits["loop_as_kernel"] == 1
-
-
-@pytest.mark.parametrize("length", [16, 400])
-def test_a_kernel_may_have_constant_and_repeated_operands(one_device, length):
-    w, xs = normal(32, 32) / 9, normal(length, 32)
-
-    def twice(x):
-        return lax.scan(lambda c, row: ((c[1] + row, c[0] / 2), None), (x, x), xs)[0]
-
-    assert check(passes.cpu_last, twice, xs[0], grad=False).hits["loop_as_kernel"] == 1
-    fast = graphlab.optimize(small, pipeline=passes.cpu_last, device="cpu")
-    assert_close(small(w, xs), jax.jit(lambda: fast(w, xs))(), 1e-4)
