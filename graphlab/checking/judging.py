@@ -159,8 +159,11 @@ class Judge:
             if np.isinf(gap[open_ := ~np.isfinite(want)]).any():
                 gap[open_] = 0.0
                 self._passed_over = ["results that are not finite after an integer wraps around"]
-        for i, wrong in self.tolerance.wrong(trial, expected.values, apart).items():
+        faults = self.tolerance.wrong(trial, expected.values, apart)
+        for i, wrong in faults.items():
             want, got = expected.values[i], actual.values[i]
+            if not trial.typical and self.tolerance.is_erratic(trial, want, i, wrong):
+                continue
             at = np.unravel_index(wrong.places[0], want.shape)
             where = f" at {list(map(int, at))}" if at else ""
             raise VerificationError(
@@ -168,6 +171,8 @@ class Judge:
                 f"expected ({wrong.places.size} of {want.size} elements differ).",
                 trial.args,
             )
+        if faults:
+            raise Skipped("rounding alone makes the original erratic")
         return list(map(difference, kept, expected.values, apart))
 
     def _outcomes(self, candidate: Observed, trial: Trial) -> tuple[Outcome, Outcome]:

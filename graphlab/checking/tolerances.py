@@ -76,6 +76,21 @@ class Tolerance:
         limits = dict.fromkeys(found, math.inf)
         return _unexplained(found, expected, self._perturbed_runs(trial.args), limits)
 
+    def is_erratic(self, trial: Trial, want: Array, index: int, wrong: Suspects) -> bool:
+        """Whether the original's own runs stray from each other as often and as far as `wrong`.
+
+        In a chaotic recurrence, any run has elements that are unlike those of all the other runs.
+        """
+        largest_move, second = np.zeros(want.shape), np.zeros(want.shape)
+        for values in filter(None, self._perturbed_runs(trial.args)):
+            moved = np.nan_to_num(gaps(want, values[index]), posinf=0.0)
+            second = np.maximum(second, np.minimum(largest_move, moved))
+            largest_move = np.maximum(largest_move, moved)
+        lone = np.where(largest_move > _SPREAD_FACTOR * second, largest_move, 0.0)
+        strays = self._suspects(trial, want, lone).excess
+        far_enough = wrong.excess.max() <= _SPREAD_FACTOR * strays.max(initial=0)
+        return bool(wrong.places.size <= strays.size and far_enough)
+
     def _rtol(self, dtype: Any) -> float:
         return default_rtol(dtype) if self.rtol is None else self.rtol
 

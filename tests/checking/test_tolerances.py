@@ -72,6 +72,20 @@ def test_an_equivalent_formula_raises_no_alarm(name):
     verify(before, after, x, **({"atol": 0.02} if name == "sixteen bits" else {}))
 
 
+def test_a_recurrence_that_large_weights_make_chaotic_is_passed_over():
+    def recurrence(w, xs, nudge=1.0):
+        def step(state, x):
+            cell, h = state
+            cell = jax.nn.sigmoid(x[0]) * cell + jax.nn.sigmoid(x[1]) * jnp.tanh(x[2])
+            h = jax.nn.sigmoid(w @ h * nudge) * jnp.tanh(cell)
+            return (cell, h), h
+
+        return jax.lax.scan(step, (xs[0, 0], xs[0, 1]), xs)[1]
+
+    nudged = lambda w, xs: recurrence(w, xs, 1 + 2**-22)  # noqa: E731
+    assert "erratic" in repr(verify(recurrence, nudged, normal(128, 128) / 11, normal(128, 3, 128)))
+
+
 def test_a_variance_that_cancels_is_caught():
     with pytest.raises(VerificationError):
         verify(jnp.var, lambda x: (x * x).mean() - x.mean() ** 2, 100 + X)
