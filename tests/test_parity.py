@@ -108,6 +108,11 @@ def test_an_outer_gradient_is_optimised_as_one_program(spy, transform):
     assert {"exp", "cos", "mul"} <= graph.ops and target.final and len(graph.inputs) == 1
 
 
+def test_an_outer_gradient_needs_no_pass_that_inlines():
+    both = jax.jit(jax.value_and_grad(optimize(jnp.sin, pipeline=graphlab.O0)))
+    assert_close((jnp.sin(0.5), jnp.cos(0.5)), both(0.5))
+
+
 def test_code_around_an_optimised_function_is_left_alone(spy):
     fast = optimize(lambda x: jnp.exp(x), pipeline=graphlab.stages([spy]))
     around = functools.wraps(fast)(lambda x: jnp.tanh(fast(x)))

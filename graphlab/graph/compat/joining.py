@@ -48,7 +48,12 @@ def _as_one(forward: Any, backward: Any, needed: set[Any]) -> Any:
     invars = [var for var in dict.fromkeys(operands) if var not in inside]
     outvars = [var for var in (*forward.outvars, *backward.outvars) if var in needed]
     info = forward.params["jaxpr"].jaxpr.debug_info.with_unknown_names()
-    body = make_jaxpr({}, invars, outvars, [forward, backward], info, False)
+    # Marked halves that a rewrite left as calls would be joined again, without end.
+    halves = [
+        eqn.replace(params={**eqn.params, "name": str(eqn.params["name"])})
+        for eqn in (forward, backward)
+    ]
+    body = make_jaxpr({}, invars, outvars, halves, info, False)
     params = plain_jit_params(forward.params["name"], len(invars), len(outvars))
     params.update(jaxpr=body, ctx_mesh=forward.params["ctx_mesh"])
     return forward.replace(invars=invars, outvars=outvars, params=params)
