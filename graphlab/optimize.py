@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 
-from graphlab.calling.enabling import is_a_tool
 from graphlab.calling.freezing import Frozen
 from graphlab.calling.jitting import Origin, optimized_jit, origin_of
 from graphlab.calling.optimizer import Optimizer
@@ -57,9 +56,8 @@ def optimize(
 
 
 def _is_own_use_of_jit(fn: Callable[..., Any]) -> bool:
-    """Whether a pass, a tool, `nnx_jit` or `filter_jit` is behind this call of `jax.jit`."""
-    is_marked = isinstance(compat.function_name(fn), compat.Marked)
-    return is_marked or compat.is_plain_jit_wanted() or is_a_tool(compat.function_source(fn))
+    """Whether a pass, `nnx_jit` or `filter_jit` is behind this call of `jax.jit`."""
+    return isinstance(compat.function_name(fn), compat.Marked) or compat.is_plain_jit_wanted()
 
 
 def wrap(

@@ -106,9 +106,11 @@ def test_eager_ops_are_neither_optimised_nor_compiled_again(compilations):
     x, mesh = normal(3, 5), jax.sharding.Mesh(np.array(jax.devices()[:1]), ("d",))
     ops(x)
     compilations.clear()
+    ops(x)
+    alone = len(compilations)  # JAX 0.10 compiles an eager shard_map at every call.
     with graphlab.enable() as active:
         ops(x)
-    assert (active.runs, compilations) == ([], [])
+    assert (active.runs, len(compilations)) == ([], 2 * alone)
 
 
 def test_an_optimised_function_keeps_its_own_pipeline():

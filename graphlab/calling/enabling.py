@@ -71,13 +71,7 @@ def disable() -> None:
     compat.swap_default_mode(None)
 
 
-def is_a_tool(source: str) -> bool:
-    """Whether a function, given as "name at file:line", belongs to one of graphlab's tools.
-
-    What they compile with `jax.jit` is the baseline of a check or a timing.
-    """
-    return source.partition(" at ")[2].startswith(_TOOLS)
-
-
 def _stays_plain(closed: compat.Jaxpr) -> bool:
-    return compat.is_eager_op(closed) or is_a_tool(closed.jaxpr.debug_info.func_src_info)
+    """What graphlab's own tools compile with `jax.jit` is the baseline of a check or a timing."""
+    place = closed.jaxpr.debug_info.func_src_info.partition(" at ")[2]
+    return compat.is_eager_op(closed) or place.startswith(_TOOLS)

@@ -15,7 +15,6 @@ from graphlab.graph.compat.expansions import gamma_sampler as gamma_sampler
 from graphlab.graph.compat.expansions import lowered_as as lowered_as
 from graphlab.graph.compat.internals import (
     api,
-    api_util,
     config,
     core,
     flattree,
@@ -52,7 +51,6 @@ Aval: TypeAlias = Any
 jit = api.jit
 """JAX's own, even after `jax.jit = graphlab.optimize`."""
 function_name = util.fun_name
-function_source = api_util.fun_sourceinfo
 
 JAX_VERSION: tuple[int, ...] = jax.__version_info__[:2]
 DEFAULT_DEBUG_INFO = jex.DebugInfo("graphlab", "graph", None, None)  # type: ignore[arg-type]

@@ -1,6 +1,6 @@
 """JAX's private modules. Nothing else in graphlab imports them."""
 
-from jax._src import api, api_util, config, core, effects, literals, mesh, pjit, shard_map, util
+from jax._src import api, config, core, effects, literals, mesh, pjit, shard_map, util
 from jax._src.interpreters import mlir, partial_eval, pxla
 from jax._src.lib import xla_client
 from jax._src.random import core as random
@@ -14,7 +14,6 @@ except ImportError:  # JAX 0.10 has no use for it.
 __all__ = [
     "UNSPECIFIED",
     "api",
-    "api_util",
     "config",
     "core",
     "effects",
