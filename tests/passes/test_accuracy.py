@@ -9,14 +9,24 @@ from jax import lax
 import graphlab
 from tests.support import assert_close, normal, ops_of, run_on
 
+FORMS = graphlab.O3.without("region_as_kernel", "loop_as_kernel")
 DIFFERENCES = np.diff(np.eye(64, dtype=np.float32), axis=0)
 WARM = 3000 + normal(64, 256) / 8
 
 
-def optimised(fn, *args, fires):
-    run = run_on(graphlab.O3.choosing({"leading_contraction": "matrices"}), fn, *args)
-    assert fires in run.hits, run.declined
-    return jax.jit(run.graph)(*args)[0]
+@pytest.fixture(params=["forms", "kernels"])
+def optimised(request):
+    """Runs a function through `O3`: with the rule that `fires`, or with any kernels."""
+
+    def result(fn, *args, fires):
+        if request.param == "kernels":
+            run = run_on(graphlab.O3, fn, *args)
+        else:
+            run = run_on(FORMS, fn, *args)
+            assert fires in run.hits, run.declined
+        return jax.jit(run.graph)(*args)[0]
+
+    return result
 
 
 def tenths(*shape):
@@ -58,11 +68,11 @@ def normed_differences(x):
         ),
     ],
 )
-def test_data_that_is_offset_or_extreme_keeps_its_digits(rule, fn, args):
+def test_data_that_is_offset_or_extreme_keeps_its_digits(rule, fn, args, optimised):
     assert_close(jax.jit(fn)(*args), optimised(fn, *args, fires=rule))
 
 
-def test_attention_scales_its_scores_and_not_its_offset_queries():
+def test_attention_scales_its_scores_and_not_its_offset_queries(optimised):
     def attend(q, k, v):
         return jax.nn.softmax(jnp.einsum("qhd,khd->hqk", q, k) * 0.3) @ v
 
@@ -72,7 +82,7 @@ def test_attention_scales_its_scores_and_not_its_offset_queries():
     assert_close(jax.jit(attend)(*args), optimised(attend, *args, fires="blocked_attention"))
 
 
-def test_attention_over_huge_values_does_not_overflow():
+def test_attention_over_huge_values_does_not_overflow(optimised):
     def attend(q, v):
         return jax.nn.softmax(jnp.einsum("qhd,khd->hqk", q, q)) @ v
 
@@ -114,13 +124,13 @@ def test_a_wide_chain_transforms_without_64_bit_mode():
     assert_close(derivatives(lambda a, b, v: a @ b @ v), derivatives(lambda *xs: graph(*xs)[0]))
 
 
-def test_a_large_operand_of_a_chain_is_widened_in_uneven_blocks():
+def test_a_large_operand_of_a_chain_is_widened_in_uneven_blocks(optimised):
     args = normal(8, 701), normal(701, 307), normal(307)
     for fn in (lambda a, b, v: a @ b @ v, lambda a, b, v: (b.T @ a.T).sum(0) + v[:8]):
         assert_close(fn(*args), optimised(fn, *args, fires="order_products"))
 
 
-def test_opposite_infinities_in_a_chain_give_nan():
+def test_opposite_infinities_in_a_chain_give_nan(optimised):
     a, b = jnp.ones((64, 64)).at[0, 0].set(jnp.inf), jnp.ones((64, 64)).at[0, 0].set(-1)
     y = optimised(lambda a, b: (a @ b).sum(1), a, b, fires="order_products")
     np.testing.assert_array_equal(np.isnan(y), np.arange(64) == 0)
@@ -144,7 +154,6 @@ def outer_sums(x):
 @pytest.mark.parametrize(
     ("rule", "fn", "shape"),
     [
-        ("leading_contraction", lambda x: jnp.einsum("hwi,hwj->ij", x, x * 0 + 1), (499, 263, 2)),
         ("kernel_gradient", kernel_gradient(1), (1, 499, 263, 2)),
         ("kernel_gradient", kernel_gradient(2), (1, 499, 263, 2)),
         ("vectorize_loop", outer_sums, (2048, 64, 2)),
@@ -152,9 +161,16 @@ def outer_sums(x):
         ("matrix_vector_product", lambda x: (x[:, 0] * 0 + 1) @ x, (131072, 8)),
     ],
 )
-def test_a_long_sum_keeps_its_digits(rule, fn, shape):
+def test_a_long_sum_keeps_its_digits(rule, fn, shape, optimised):
     total = optimised(fn, tenths(*shape), fires=rule)
     np.testing.assert_allclose(total, np.prod(shape[:-1]) / 10, rtol=1e-4)
+
+
+def test_a_long_gram_matrix_keeps_its_digits_if_its_axes_are_merged():
+    merging, x = FORMS.choosing({"leading_contraction": "matrices"}), tenths(499, 263, 2)
+    run = run_on(merging, lambda x: jnp.einsum("hwi,hwj->ij", x, x), x)
+    assert "leading_contraction" in run.hits
+    np.testing.assert_allclose(jax.jit(run.graph)(x)[0], 499 * 263 / 100, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +196,8 @@ def test_a_polynomial_stays_in_its_functions_range(fn, low, high, at_zero):
         ("tiny_cholesky", lambda a: jnp.linalg.cholesky(a[..., :3] @ a[..., :3].mT)),
     ],
 )
-def test_singular_matrices_fail_as_they_do_in_lapack(rule, fn):
+@pytest.mark.parametrize("optimised", ["forms"], indirect=True)
+def test_singular_matrices_fail_as_they_do_in_lapack(rule, fn, optimised):
     a = jnp.round(normal(128, 4, 4) * 4)
     finite = np.isfinite(optimised(fn, a, fires=rule))
     assert not finite.all()
@@ -211,22 +228,22 @@ PRODUCTS = {
 @pytest.mark.parametrize("rule", [rule for rule in PRODUCTS if "conv" not in rule])
 def test_a_product_with_an_algorithm_is_left_alone(rule):
     fn, shape = PRODUCTS[rule]
-    assert rule in run_on(graphlab.O3, fn, normal(*shape)).hits
+    assert rule in run_on(FORMS, fn, normal(*shape)).hits
     with jax.default_matmul_precision("F16_F16_F16"):
-        assert rule not in run_on(graphlab.O3, fn, normal(*shape)).hits
+        assert rule not in run_on(FORMS, fn, normal(*shape)).hits
 
 
 @pytest.mark.parametrize("rule", PRODUCTS)
 def test_the_highest_precision_is_on_every_product_that_is_left(rule):
     fn, shape = PRODUCTS[rule]
     with jax.default_matmul_precision("highest"):
-        run = run_on(graphlab.O3, fn, normal(*shape))
+        run = run_on(FORMS, fn, normal(*shape))
     assert rule in run.hits
     precisions = {n.params["precision"] for n in run.graph.walk() if "precision" in n.params}
     assert precisions <= {(lax.Precision.HIGHEST,) * 2}
 
 
-def test_a_loops_products_with_an_algorithm_are_not_made_one():
+def test_a_loops_products_with_an_algorithm_are_not_made_one(optimised):
     def fn(x):
         def step(total, rows):
             return total + jnp.dot(rows.T, rows, precision="F16_F16_F16"), None

@@ -10,6 +10,7 @@ import graphlab
 from graphlab import passes
 from tests.support import assert_close, graph_of, normal, run_on
 
+FORMS = graphlab.O3.without("region_as_kernel", "loop_as_kernel")
 ROWS = np.arange(64)[:, None]
 
 
@@ -59,7 +60,7 @@ def crop_before_a_convolution(x, i):
     )
 
 
-@pytest.mark.parametrize("level", [graphlab.O2, graphlab.O3], ids=["O2", "O3"])
+@pytest.mark.parametrize("level", [graphlab.O2, FORMS, graphlab.O3], ids=["O2", "forms", "O3"])
 @pytest.mark.parametrize(
     ("fn", "rule"),
     [
@@ -76,7 +77,7 @@ def crop_before_a_convolution(x, i):
 def test_the_result_is_that_of_running_op_by_op(fn, rule, level):
     args = normal(64, 16), jnp.int32(-1)
     run = run_on(level, fn, *args)
-    assert rule in run.hits
+    assert rule in run.hits or "region_as_kernel" in run.hits
     with jax.disable_jit():
         expected = fn(*args)
     assert_close(expected, jax.jit(run.graph)(*args)[0])
@@ -90,7 +91,7 @@ def test_a_poolings_gradient_may_feed_a_padded_convolution():
         ).sum()
 
     x = normal(1, 40, 8, 8)
-    run = run_on(graphlab.O3, jax.grad(loss), x)
+    run = run_on(FORMS, jax.grad(loss), x)
     assert "pool_gradient" in run.hits
     assert_close(jax.grad(loss)(x), jax.jit(run.graph)(x)[0])
 

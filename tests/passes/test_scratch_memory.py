@@ -91,7 +91,8 @@ def test_a_wide_depthwise_kernel_before_a_norm_is_not_refused():
         return jax.nn.standardize(conv(x, w))
 
     shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((1, 56, 56, 96), (7, 7, 1, 96))]
-    assert run_on(graphlab.O3, block, *shapes).hits["depthwise_conv"] == 1
+    forms = graphlab.O3.without("region_as_kernel")
+    assert run_on(forms, block, *shapes).hits["depthwise_conv"] == 1
 
 
 def test_a_refusal_names_the_limit():
