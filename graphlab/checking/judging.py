@@ -1,6 +1,7 @@
 """Holding one program to another, trial by trial."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -85,6 +86,13 @@ class Skipped(Exception):
     """A trial can show nothing, for the reason given."""
 
 
+@contextlib.contextmanager
+def _own_settings() -> Iterator[None]:
+    """`debug_nans` must not refuse the special values, nor `enable` optimise the original."""
+    with compat.neutral_settings(), compat.plain_jit():
+        yield
+
+
 class Judge:
     """Compares candidates with `original`, whose results are called `names`."""
 
@@ -105,7 +113,7 @@ class Judge:
         self._refs: list[Any] = []
         self._expected = Outcome()
 
-    @compat.neutral_settings()
+    @_own_settings()
     def hold(
         self, candidate: Observed, args: Sequence[Any] | None, coverage: Coverage
     ) -> Verification:
@@ -142,8 +150,7 @@ class Judge:
         ]
         return Verification(tuple(errors.values()), tuple(tried), (*unchecked, *self._passed_over))
 
-    @compat.neutral_settings()
-    @compat.plain_jit()
+    @_own_settings()
     def compare(self, candidate: Observed, trial: Trial) -> list[Difference]:
         """The difference in each result and Ref on one trial."""
         self.latest = trial

@@ -208,7 +208,7 @@ def _large(arg: Any, rng: Rng) -> Array:
     return np.asarray((numbers + 2 * np.sign(numbers)) * (4 if narrow else 50))
 
 
-def _small(arg: Any, rng: Rng) -> Array:
+def _small(arg: Any, rng: Rng) -> Any:
     return rng.integers(max(-9, jnp.iinfo(arg.dtype).min), 10, arg.shape)
 
 
