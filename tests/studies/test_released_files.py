@@ -65,8 +65,9 @@ def test_every_form_can_still_be_chosen():
             assert set(rule.choices.values()) <= {*rule.forms, KEEP}
 
 
-def test_the_choice_for_a_site_still_applies():
+def test_the_choice_for_a_site_still_applies_where_the_op_is_left_to_xla():
     pipeline, program = graphlab.load(RELEASED / "tuned.json"), zoo.load("train_separable_cnn")
+    pipeline = pipeline.without("compile_kernels")  # A kernel would take both convolutions.
     run = graphlab.run_of(graphlab.optimize(program.fn, pipeline=pipeline), *program.args)
     assert pipeline.choices.items() <= {hit.site: hit.form for hit in run.rewrites}.items()
 
