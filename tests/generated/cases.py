@@ -17,7 +17,7 @@ from tests.generated import (  # noqa: F401 (most of them only add steps)
 )
 from tests.generated.drawing import STEPS, Draw
 from tests.generated.mutations import mutated
-from tests.generated.pipelines import VARIANTS, Variant, forced_forms
+from tests.generated.pipelines import VARIANTS, Variant
 
 _DTYPES = ["float32"] * 14 + ["bfloat16", "bfloat16", "float16", "float64", "float64", "complex64"]
 _DTYPES += ["int32", "int32", "int8", "uint8", "uint32", "int64"]
@@ -37,6 +37,7 @@ _AROUND_OPTIMIZE = {
     calling.checked: 1,
     calling.linear_transpose: 3,
 }
+_ON_ONE_DEVICE = {**_AROUND_OPTIMIZE, calling.export: 0, calling.symbolic_batch: 0}
 _PLACEMENTS = {calling.anywhere: 16, calling.sharded: 3, calling.on_another_device: 1}
 
 
@@ -99,12 +100,14 @@ def draw_program(rng, first=None, *, plain=False):
     return Program(jaxpr, [np.asarray(array) for array in given.values()], g.dtype, story)
 
 
-def draw_case(rng, first=None, level=None):
-    """A case with any pipeline, or with `level` and its forms forced."""
+def draw_case(rng, first=None, draw_variant=None):
+    """A case, of which the first step and the kind of pipeline may be given."""
     program, g = draw_program(rng, first), Draw(rng, "float32")
-    variant = forced_forms(g, level) if level else g.weighted(VARIANTS)(g)
+    variant = (draw_variant or g.weighted(VARIANTS))(g)
     if variant.name in ("O2", "O3") and program.args and g.maybe(0.15):
         return Case(program, variant, "memory")
+    if variant.machine:  # Neither another platform nor several devices would get its kernels.
+        return Case(program, variant, transformation=g.weighted(_ON_ONE_DEVICE))
     device = "gpu" if g.maybe(0.1) else None
     if g.maybe(0.6 if variant.settles else 0.3):
         return Case(program, variant, "jaxpr", device, g.weighted(_ON_ANY_JAXPR))

@@ -9,12 +9,12 @@ import numpy as np
 from jax.extend.core import check_jaxpr, jaxpr_as_fun
 
 import graphlab
-from graphlab import Graph
+from graphlab import Graph, targets
 from graphlab.graph import compat
 from tests.generated import calling
 from tests.generated.comparing import difference
 from tests.generated.operations import widened
-from tests.generated.primitives import EVENTS
+from tests.generated.primitives import EVENTS, TAP
 from tests.generated.trials import ORDINARY, trials
 
 _AS_WRITTEN = {
@@ -38,7 +38,12 @@ class Broken(AssertionError):
 
 def check(case):
     """Raise `Broken` unless the case keeps the contract."""
-    with jax.enable_x64(case.program.x64), np.errstate(all="ignore"), warnings.catch_warnings():
+    with (
+        jax.enable_x64(case.program.x64),
+        targets.assuming(case.variant.machine or targets.host()),
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("error", ".* is not optimised")  # It would fall back to `jax.jit`.
         try:
             _judge(case)
@@ -65,7 +70,8 @@ def _culprits(case):
     """The rules and passes without which the case passes."""
     program, pipeline = case.program, case.variant.pipeline
     names = set()
-    for trace in (lambda: program.jaxpr), (lambda: _meaning(case)), (lambda: _huge(program)):
+    used = (lambda: _huge(program)) if case.route == "memory" else (lambda: _meaning(case))
+    for trace in (lambda: program.jaxpr), used:
         try:
             run = pipeline.run(trace(), device=case.device)
         except Exception:
@@ -203,10 +209,11 @@ def _judge_calls(case, fn):
         if args is program.args:
             _judge_interface(case, meaning, outputs, lambda: jit(program.args)[0])
         if (events or meaning.effects) and events != (want := jit(args)[1]):
-            # Under `grad`, JAX runs a `while` and its effects twice if it has a float carry.
+            # Under `grad`, JAX repeats the callbacks of some loops and hoists those of others.
+            # Which it does depends on the jaxpr, so another may have those of a plain call.
             plain = dataclasses.replace(case, transformation=calling.call)
             once = _observed(plain, jax.jit(_function(program.jaxpr)))
-            if case.route != "jaxpr" or "while" not in program.story or events != once(args)[1]:
+            if case.route != "jaxpr" or TAP in want or events != once(args)[1]:
                 raise Broken("effects", f"{events}, not {want}", name)
         run_jit = functools.partial(lambda args: jit(args)[0], args)
         exact = case.variant.exact
@@ -240,6 +247,8 @@ def _judge_interface(case, meaning, outputs, run_jit):
 
 def _huge(program):
     """The program over so large a batch of its first argument that it can only be compiled."""
+    if program.jaxpr.effects:
+        raise ValueError("Under `vmap`, JAX writes a callback out once for each row.")
     first, *rest = program.args
     nodes = Graph.from_jaxpr(program.jaxpr).walk()
     largest = max([1, first.size, *(v.size for n in nodes for v in n.outputs if v.is_array)])

@@ -4,6 +4,7 @@ import argparse
 import collections
 import pathlib
 import random
+import signal
 import time
 import traceback
 
@@ -12,15 +13,17 @@ from tqdm import tqdm
 
 from tests.generated.cases import draw_case
 from tests.generated.judging import Broken, check
+from tests.generated.pipelines import VARIANTS
 
+_VARIANTS = {draw.__name__: draw for draw in VARIANTS}
 _PASSED = "passed"
 _UNFINISHED = "ended the process"
 
 
-def outcome_of(seed, step):
+def outcome_of(seed, step, variant):
     """A line that says how the case went, and the whole story."""
     try:
-        check(draw_case(random.Random(seed), step))
+        check(draw_case(random.Random(seed), step, _VARIANTS.get(variant)))
     except Broken as error:
         return error.summary, str(error)
     except Exception as error:
@@ -39,7 +42,9 @@ def main(argv=None):
     parser.add_argument("--start", type=int, default=0, help="the first case's seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--step", help="begin every program with the step of this name")
+    parser.add_argument("--pipeline", choices=_VARIANTS, help="try only this kind of pipeline")
     parser.add_argument("--log", type=pathlib.Path, help="record cases here, and skip those done")
+    parser.add_argument("--limit", type=float, default=120, help="seconds of CPU for one case")
     options = parser.parse_args(argv)
 
     def record(seed, outcome):
@@ -54,11 +59,14 @@ def main(argv=None):
     told, started = set(), time.process_time()
     for seed in tqdm(waiting, disable=None):
         record(seed, _UNFINISHED)
+        signal.setitimer(signal.ITIMER_PROF, options.limit)
         try:
-            outcome, story = outcome_of(seed, options.step)
+            outcome, story = outcome_of(seed, options.step, options.pipeline)
         except KeyboardInterrupt:
             record(seed, "interrupted")
             raise
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
         record(seed, outcome)
         if story and (outcome not in told or outcome.endswith("no one rule")):
             told.add(outcome)

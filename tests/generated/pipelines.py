@@ -4,12 +4,14 @@ import dataclasses
 import functools
 
 import graphlab
-from graphlab import passes
+from graphlab import passes, targets
 from graphlab.pipeline import name_of
+from tests.kernels.support import machine
 
 _OPT_IN = ("assume_finite", "cudnn_attention")
 _PASSES = [name for name in passes.__all__ if name not in _OPT_IN]
 _EXACT = {"inline", "simplify", "fold_constants", "cse", "dce", "normalise"}
+KERNEL_RULES = [rule.name for rule in passes.compile_kernels.rules]
 TURNS = max(len(rule.forms) for rule in graphlab.O3.rules)
 
 
@@ -21,6 +23,7 @@ class Variant:
     name: str
     exact: bool = False  # It is held to the contract of `O1`.
     settles: bool = False  # It leaves even a fresh copy of its result alone.
+    machine: object = None  # What its kernels are planned for, if not the host.
 
 
 VARIANTS = {}
@@ -37,15 +40,30 @@ def variant(weight):
 
 @functools.cache
 def forced(level, turn):
-    """`level` with its cost models overruled, so that tiny arrays get the forms of large ones."""
+    """`level` with its cost models overruled, so that tiny arrays get the forms of large ones.
+
+    It makes no kernels, which would leave nothing for those forms.
+    """
     forms = {rule.name: list(rule.forms) for rule in level.rules if rule.pick}
+    forms |= {name: ["keep"] for name in KERNEL_RULES if name in forms}
     return level.choosing({name: each[turn % len(each)] for name, each in forms.items()})
 
 
-@variant(weight=8)
+@variant(weight=7)
 def forced_forms(g, level=graphlab.O3):
     turn = g.rng.randrange(TURNS)
     return Variant(forced(level, turn), f"O3 with forms {turn}")
+
+
+WITH_KERNELS = graphlab.O3.choosing(dict.fromkeys(KERNEL_RULES, "kernel"))
+
+
+@variant(weight=8)
+def forced_kernels(g):
+    """Kernels wherever they are possible, mostly with tiny tiles, at times for an older CPU."""
+    name = g.pick("tiled", "tiled", "tiled", "host", "avx2", "baseline")
+    planned_for = targets.host() and machine(name)
+    return Variant(WITH_KERNELS, f"O3 with {name} kernels", machine=planned_for)
 
 
 @variant(weight=6)

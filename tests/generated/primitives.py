@@ -12,6 +12,8 @@ from tests.programs import clipped, straight_through, triple_p
 
 EVENTS = []
 """What the callbacks of generated programs have seen, in order."""
+TAP = "tap"
+"""The event of a derivative rule."""
 
 
 @step(NUMBERS, weight=5)
@@ -231,7 +233,7 @@ def _tapped(x):
 
 @_tapped.defjvp
 def _tap(primals, tangents):
-    jax.debug.callback(lambda: EVENTS.append("tap"), ordered=True)
+    jax.debug.callback(lambda: EVENTS.append(TAP), ordered=True)
     return primals[0], tangents[0]
 
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from graphlab import O3
 from tests.generated.cases import draw_case
 from tests.generated.drawing import STEPS
 from tests.generated.judging import check
+from tests.generated.pipelines import forced_forms, forced_kernels
 
 
 @settings(
@@ -24,4 +24,4 @@ def test_any_pipeline_keeps_the_contract_on_any_program(rng):
 
 @pytest.mark.parametrize("step", STEPS)
 def test_o3_keeps_the_contract_on_each_step(step):
-    check(draw_case(random.Random(step), step, O3))
+    check(draw_case(random.Random(step), step, lambda g: g.pick(forced_forms, forced_kernels)(g)))

@@ -18,7 +18,7 @@ from tests.generated.cases import Case, Program, draw_case, draw_program
 from tests.generated.comparing import difference
 from tests.generated.drawing import STEPS
 from tests.generated.judging import Broken, check
-from tests.generated.pipelines import Variant
+from tests.generated.pipelines import Variant, forced_forms
 from tests.support import normal
 
 
@@ -90,10 +90,10 @@ def one_step_more(verdict):
     ids=["lossy casts", "off by one", "a small error", "a hidden NaN"],
 )
 def test_a_planted_fault_is_caught(step, name, fault):
-    level = planted(graphlab.O3, name, fault)
+    variant = functools.partial(forced_forms, level=planted(graphlab.O3, name, fault))
     with pytest.raises(Broken, match=f"^results: [^:]*{name}"):
         for seed in range(60):
-            case = draw_case(random.Random(seed), step, level)
+            case = draw_case(random.Random(seed), step, variant)
             with jax.enable_x64(case.program.x64):
                 fires = name in case.variant.pipeline.run(case.program.jaxpr).hits
             if fires:
