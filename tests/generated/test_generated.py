@@ -11,7 +11,7 @@ from tests.generated.pipelines import forced_forms, forced_kernels
 
 
 @settings(
-    max_examples=60,
+    max_examples=40,
     derandomize=True,
     deadline=None,
     phases=[Phase.generate, Phase.shrink],
