@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
-from graphlab.graph import compat
+from graphlab.graph import Graph, compat
 from tests.generated import (  # noqa: F401 (most of them only add steps)
     calling,
     delicate,
@@ -100,6 +100,14 @@ def draw_program(rng, first=None, *, plain=False):
     return Program(jaxpr, [np.asarray(array) for array in given.values()], g.dtype, story)
 
 
+def _has_narrow_indices(program):
+    """XLA aborts when it partitions a gather or a scatter whose indices have eight bits."""
+    nodes = Graph.from_jaxpr(program.jaxpr).walk()
+    return any(
+        n.op.startswith(("gather", "scatter")) and n.inputs[1].dtype == np.int8 for n in nodes
+    )
+
+
 def draw_case(rng, first=None, draw_variant=None):
     """A case, of which the first step and the kind of pipeline may be given."""
     program, g = draw_program(rng, first), Draw(rng, "float32")
@@ -112,4 +120,6 @@ def draw_case(rng, first=None, draw_variant=None):
     if g.maybe(0.6 if variant.settles else 0.3):
         return Case(program, variant, "jaxpr", device, g.weighted(_ON_ANY_JAXPR))
     transformation, placement = g.weighted(_AROUND_OPTIMIZE), g.weighted(_PLACEMENTS)
+    if placement is calling.sharded and _has_narrow_indices(program):
+        placement = calling.anywhere
     return Case(program, variant, "optimize", device, transformation, placement)
