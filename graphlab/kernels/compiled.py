@@ -8,6 +8,7 @@ import numpy as np
 
 from graphlab.graph import Graph, Value
 from graphlab.graph.cached import cached
+from graphlab.kernels.constants import as_operand, passed_constants
 from graphlab.kernels.emitting import machine_code, statements
 from graphlab.kernels.ir import expressions
 from graphlab.kernels.lowering import lower
@@ -26,6 +27,7 @@ class Kernel:
         with expressions.apart():
             program, self.constants = lower(graph)
             self.statements, self.seconds = schedule(program, machine)
+        self.passed = passed_constants(self.statements, len(graph.inputs) + len(self.constants))
         self.memory = plan_memory(self.statements, machine.cores)
 
     @property
@@ -40,7 +42,7 @@ class Kernel:
     @cached
     def source(self) -> str:
         """The kernel in LLVM's IR."""
-        operands, results = len(self.graph.inputs) + len(self.constants), len(self.graph.outputs)
+        operands, results = len(self.graph.inputs) + len(self.constants) + len(self.passed), len(self.graph.outputs)
         with expressions.apart():
             module = statements.emit(self.statements, self.memory, operands, results, self.machine)
         return machine_code.source(module, self.machine)
@@ -65,7 +67,7 @@ class Kernel:
         call = jax.ffi.ffi_call(
             machine_code.register(self.source, self.machine), types, input_output_aliases=aliases
         )  # type: ignore[arg-type]
-        operands = [*arrays, *(constant.data for constant in self.constants)]
+        operands = [*arrays, *self.constants, *map(as_operand, self.passed)]
         results: Sequence[Any] = call(
             *(jax.random.key_data(x) if is_key(jax.typeof(x).dtype) else x for x in operands)
         )

@@ -1,15 +1,13 @@
 """Running constant nodes with XLA."""
 
-import hashlib
-import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from graphlab.graph import Const, Graph, Node, Target, Value, compat
 from graphlab.graph.builder import inline_calls
+from graphlab.graph.interning import held_once
 from graphlab.graph.values import SMALL_CONSTANT
 from graphlab.passes.shapes import is_reshape
 
@@ -17,8 +15,6 @@ Evaluator = Callable[[compat.Jaxpr, Any], Sequence[Any]]
 _WORTH_OPTIMISING = 2**28
 _WORTH_FETCHING = 2**16
 _CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")
-
-_held: weakref.WeakValueDictionary[Hashable, jax.Array] = weakref.WeakValueDictionary()
 
 
 class Folded(Const):
@@ -102,7 +98,7 @@ def _constant(result: Any, value: Value) -> Const:
     if (shape, dtype) != (value.shape, value.dtype):
         raise TypeError(f"The evaluator gave {dtype} of shape {shape} for a {value}.")
     if isinstance(result, jax.Array) and value.size > SMALL_CONSTANT:
-        result = _held_once(result)
+        result = held_once(result)
     constant = Folded(value.aval, result)
     on_device = isinstance(result, jax.Array) and value.shape
     if constant.is_numeric and not (
@@ -110,24 +106,6 @@ def _constant(result: Any, value: Value) -> Const:
     ):
         return Folded(value.aval, compat.typed_array(result, value.aval))
     return constant
-
-
-def _held_once(array: Any) -> Any:
-    """An equal array that an earlier program still holds, such as one for another batch size.
-
-    Arrays go by their contents, since the NumPy array that a weight came from may have changed.
-    """
-    if not isinstance(array.dtype, np.dtype):
-        return array
-    # A GPU's array would keep the host's copy for good, so a twin of it is read.
-    on_host = np.asarray(array if array.device.platform == "cpu" else array.copy())
-    digest = hashlib.sha256(np.ascontiguousarray(on_host).reshape(-1).view(np.uint8).data).digest()
-    key = jax.typeof(array), array.device, digest
-    earlier = _held.get(key)
-    if earlier is not None and not earlier.is_deleted():
-        return earlier
-    _held[key] = array
-    return array
 
 
 def _off_the_mesh(graph: Graph) -> Graph:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import sparse
 
 from tests.kernels.support import integers
 from tests.support import normal
@@ -335,3 +336,8 @@ def fourier_transforms(x, y, long):
 @program(jax.random.key(1), jnp.exp(X))
 def gamma(key, shapes):
     return jax.random.gamma(key, shapes), jax.random.loggamma(key, shapes[0])
+
+
+@program(sparse.BCSR.fromdense(jnp.where(X > 0.5, X, 0).at[3].set(0), nse=400), Y.T)
+def sparse_products(matrix, x):
+    return matrix @ x, matrix @ x[:, 0]

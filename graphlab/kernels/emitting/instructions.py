@@ -135,7 +135,7 @@ class Instructions:
         if op == "library":
             return self.library(expr, operands)
         body = body_of(expr)
-        if len(body.exprs) <= (_INLINED_IF_HOT if hot else _ALWAYS_INLINED):
+        if body.length <= (_INLINED_IF_HOT if hot else _ALWAYS_INLINED):
             return self.inline(body, operands)
         arguments = [(type_of(a.dtype, self.lanes), x) for a, x in zip(args, operands, strict=True)]
         return self.function.call(

@@ -61,9 +61,9 @@ class NestEmitter:
 
         stop: str | int
         done = 0
-        if self.nest.stop is not None and axis in self.nest.reduced:
-            self.values.compute(ex.in_order([self.nest.stop]), {})
-            stop = Instructions(function).convert(self.values.read(self.nest.stop, {}, 1), I32, I64)
+        if self.nest.count is not None and axis in self.nest.reduced:
+            self.values.compute(ex.in_order([self.nest.count]), {})
+            stop = Instructions(function).convert(self.values.read(self.nest.count, {}, 1), I32, I64)
             carried, done = (
                 list(
                     zip(
@@ -134,14 +134,16 @@ class NestEmitter:
         across = [span.step for span in spans if span.axis is self.loops.vector]
         lanes = 2 ** math.ceil(math.log2(across[0])) if across else self.values.lanes
         slots = [(expr, point) for point in points for expr in self.reductions]
-        terms = ex.in_order(x for expr in self.reductions for x in _factors(expr))
+        terms = ex.in_order(x for expr in self.reductions for p in _products(expr) for x in p)
 
         def step(totals: Carried) -> Carried:
             for within in self.points([span.axis for span in spans]):
                 after = []
                 for (expr, point), (type, total) in zip(slots, totals, strict=True):
                     self.values.compute(terms, point := {**point, **within})
-                    after.append((type, self.add_term(expr, point, total, lanes)))
+                    for factors in _products(expr):
+                        total = self.add_term(expr, factors, point, total, lanes)
+                    after.append((type, total))
                 totals = after
             return totals
 
@@ -152,10 +154,10 @@ class NestEmitter:
                 expr, point, self.across_lanes(expr, total, lanes) if across else total
             )
 
-    def add_term(self, reduction: Expr, point: Point, total: str, lanes: int) -> str:
+    def add_term(self, reduction: Expr, term: tuple[Expr, ...], point: Point, total: str, lanes: int) -> str:
         kind, dtype, present = reduction.attr[0], reduction.dtype, self.values.lanes
         code, neutral = Instructions(self.function, lanes), identity(kind, dtype).attr
-        factors = [self.values.read(x, point, present) for x in _factors(reduction)]
+        factors = [self.values.read(x, point, present) for x in term]
         if present < lanes:  # A short last step is filled up with terms that change nothing.
             short, picks = (
                 Instructions(self.function, present),
@@ -193,11 +195,11 @@ class NestEmitter:
         sums = [e for e in self.reductions if e.attr[0] == "add" and e.dtype.kind == "f"]
         longest = (
             _LONGEST_PRODUCT_SUM
-            if all(_factors(e)[1:] for e in sums) and len(slots) > 4
+            if all(_products(e)[0][1:] for e in sums) and len(slots) > 4
             else _LONGEST_SUM
         )
         counts = [-(-n // size) if axis is self.loops.vector else n for axis, n, size in spans]
-        if not sums or math.prod(counts) <= 2 * longest or self.nest.stop is not None:
+        if not sums or math.prod(counts) <= 2 * longest or self.nest.count is not None:
             return self.nested(spans, step, neutral(narrow))
         split = max(at for at in range(len(spans)) if math.prod(counts[at:]) > longest)
         axis, extent, size = spans[split]
@@ -239,8 +241,12 @@ class NestEmitter:
         return total
 
 
-def _factors(reduction: Expr) -> tuple[Expr, ...]:
-    """The term of a reduction; or its two factors, if it is a product that a sum need not round."""
-    (term,) = reduction.args
-    fuses = reduction.attr[0] == "add" and term.op == "mul" and term.dtype.kind == "f"
-    return term.args if fuses else (term,)
+def _products(reduction: Expr) -> list[tuple[Expr, ...]]:
+    """The term of a reduction. In a sum of floats: each product in it, as its two factors."""
+    term, products = reduction.args[0], []
+    if reduction.attr[0] != "add" or term.dtype.kind != "f":
+        return [(term,)]
+    while term.op == "fma":
+        products.append(term.args[:2])
+        term = term.args[2]
+    return [*products, term.args if term.op == "mul" else (term,)]

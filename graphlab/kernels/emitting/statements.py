@@ -1,10 +1,7 @@
 """A whole program as a module: its loops and branches, a task for each group of tiles, its memory."""
 
 import collections
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
 
 from graphlab.kernels.emitting import accesses, handler, team
 from graphlab.kernels.emitting.accesses import Place
@@ -20,21 +17,12 @@ from graphlab.kernels.ir.program import (
     Loop,
     Nest,
     Statement,
-    Tiles,
     While,
 )
 from graphlab.kernels.scheduling.cost import trips_of
 from graphlab.kernels.scheduling.loops import plan_loops
 from graphlab.kernels.scheduling.memory import Memory
 from graphlab.targets import Machine
-
-
-class _Tile(NamedTuple):
-    """The tile that is being emitted: how many units of its group, and from which one."""
-
-    group: Tiles
-    size: int
-    start: str
 
 
 class _Kernel:
@@ -59,7 +47,6 @@ class _Emitter:
         self.scratch = self.private = self.slot(kernel.scratch_slot, "ptr")
         self.team = ""
         self.level = 0
-        self.tile: _Tile | None = None
 
     def slot(self, number: int, type: str) -> str:
         address = self.function.at_entry(f"getelementptr ptr, ptr {self.table}, i64 {number}")
@@ -75,8 +62,8 @@ class _Emitter:
             )
             return self.function.offset(base, offsets[buffer], level=self.level)
         if buffer not in self.pointers:
-            if buffer.data is not None:
-                found = kernel.module.constant(np.transpose(buffer.data, buffer.order))
+            if buffer.data is not None and buffer.operand is None:
+                found = kernel.module.constant(buffer.data)
             elif buffer.is_scratch:
                 found = self.function.at_entry(f"alloca [{buffer.nbytes} x i8], align 16")
             else:
@@ -97,8 +84,8 @@ class _Emitter:
             self.level = len(self.function.levels) - 1
             if isinstance(statement, Nest):
                 self.nest(statement, trips)
-            elif isinstance(statement, Tiles):
-                self.tiles(statement, trips)
+            elif isinstance(statement, Loop) and statement.parallel:
+                self.parallel(statement, trips * trips_of(statement))
             else:
                 assert isinstance(statement, Compound)
                 self.control(statement, trips * trips_of(statement))
@@ -141,17 +128,9 @@ class _Emitter:
 
     def nest(self, nest: Nest, trips: float) -> None:
         """A nest with loops is a function, so that equal ones are compiled once."""
-        cut: dict[Expr, int] = {}
-        origins: Mapping[Expr, str] = {}
-        if self.tile and (axis := self.tile.group.cuts.get(nest)) is not None:
-            scale = axis.extent // self.tile.group.extent
-            cut = {axis: self.tile.size * scale}
-            origins = {axis: self.function.value(f"mul nsw i64 {self.tile.start}, {scale}")}
-        loops = plan_loops(nest, cut, trips, self.kernel.machine)
+        loops = plan_loops(nest, trips, self.kernel.machine)
         if loops.is_straight:
-            NestEmitter(
-                self.function, nest, loops, Surroundings(self.pointer, self.counter, origins)
-            ).emit()
+            NestEmitter(self.function, nest, loops, Surroundings(self.pointer, self.counter)).emit()
             return
         callee, arguments, passed = Function(self.kernel.module), [], {}
 
@@ -164,28 +143,21 @@ class _Emitter:
         around = Surroundings(
             lambda buffer: passing("ptr", buffer, self.pointer),
             lambda axis: passing("i64", axis, self.counter),
-            {axis: passing("i64", origin, str) for axis, origin in origins.items()},
         )
         NestEmitter(callee, nest, loops, around).emit()
         self.function.call("void", self.kernel.module.define(callee, "nest"), arguments)
 
-    def tiles(self, group: Tiles, trips: float) -> None:
+    def parallel(self, loop: Loop, trips: float) -> None:
         kernel, task = self.kernel, _Emitter(self.kernel)
-        function, count = task.function, group.counter.extent
-        number = task.counters[group.counter] = function.parameter("i64")
+        function, count = task.function, loop.counter.extent
+        task.counters[loop.counter] = function.parameter("i64")
         skipped = function.value(
             f"mul i64 {function.parameter('i64')}, {kernel.memory.private_bytes}"
         )
         task.private = function.offset(
             function.offset(task.scratch, kernel.memory.shared_bytes), skipped
         )
-        start = function.value(f"mul nsw i64 {number}, {group.size}")
-        whole, rest = divmod(group.extent, group.size)
-        for size, test, runs in (group.size, "ult", whole), (rest, "uge", 1):
-            if size:
-                task.tile = _Tile(group, size, start)
-                with function.when(function.value(f"icmp {test} i64 {number}, {whole}")):
-                    task.block(group.bodies[0], trips * runs)
+        task.block(loop.bodies[0], trips)
         for axis, value in self.counters.items():
             self.function.do(
                 f"store i64 {value}, ptr {self.function.offset(self.table, kernel.counter_slots[axis], 'ptr')}"

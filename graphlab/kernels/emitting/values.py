@@ -7,7 +7,6 @@ from graphlab.kernels.emitting import accesses
 from graphlab.kernels.emitting.accesses import Place, memory_type
 from graphlab.kernels.emitting.instructions import Instructions
 from graphlab.kernels.emitting.llvm import Function, integers, literal, type_of
-from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import I32, I64, Expr
 from graphlab.kernels.ir.program import Access, Buffer
 from graphlab.kernels.scheduling.loops import address
@@ -32,11 +31,10 @@ class Known(NamedTuple):
 
 
 class Surroundings(NamedTuple):
-    """How a nest gets at a buffer, an enclosing loop's counter, and the start of its tile."""
+    """How a nest gets at a buffer, and at an enclosing loop's counter."""
 
     pointer: Callable[[Buffer], str]
     counter: Callable[[Expr], str]
-    origins: Mapping[Expr, str]
 
 
 class Values:
@@ -133,8 +131,8 @@ class Values:
     def _axis(self, axis: Expr, point: Point) -> Known:
         base, offset, level, count = self._position(axis)
         code, total = Instructions(self.function, 1, level), str(offset + point.get(axis, 0))
-        for part in filter(None, (base, self.around.origins.get(axis))):
-            total = code.operation("add", I32, code.convert(part, I64, I32), total)
+        if base:
+            total = code.operation("add", I32, code.convert(base, I64, I32), total)
         if axis is not self.vector or count == 1:
             return Known(total, level)
         code = Instructions(self.function, count, level)
@@ -154,8 +152,6 @@ class Values:
                 base, start, known_at, _ = self._position(atom)
                 offset += factor * (start + point.get(atom, 0))
                 steps += [(known_at, base, factor)] if base else []
-                if origin := self.around.origins.get(atom):
-                    steps.append((self.outermost, origin, factor - _within_tile(access, atom)))
             else:
                 name, known_at, is_wide = self.known(atom, point)
                 if is_wide:
@@ -190,11 +186,3 @@ class Values:
                 offsets,
             )
         return Place(pointer, buffer.dtype, offsets=offsets), level
-
-
-def _within_tile(access: Access, axis: Expr) -> int:
-    """The part of an axis's stride that is counted from the start of a tile's private buffer."""
-    if not access.buffer.tile:
-        return 0
-    dim = access.buffer.tile[0]
-    return ex.terms(access.at[dim])[0].get(axis, 0) * access.buffer.strides()[dim]

@@ -1,7 +1,7 @@
 """Functions that are one call in a nest, and that the emitter inlines or defines once."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from graphlab.kernels.ir import expressions as ex
@@ -14,6 +14,7 @@ class Body(NamedTuple):
     name: str
     parameters: tuple[Expr, ...]
     exprs: tuple[Expr, ...]
+    length: int
 
 
 class Formula:
@@ -28,7 +29,7 @@ class Formula:
         with ex.apart():
             parameters = tuple(ex.make("parameter", t, (), at) for at, t in enumerate(dtypes))
             exprs = ex.in_order([self.inline(*parameters)])
-        return Body(f"{self.inline.__name__}_{dtypes[0]}", parameters, tuple(exprs))
+        return Body(f"{self.inline.__name__}_{dtypes[0]}", parameters, tuple(exprs), instruction_count(exprs))
 
     def __call__(self, *args: Expr) -> Expr:
         return ex.make("call", self.body(tuple(a.dtype for a in args)).exprs[-1].dtype, args, self)
@@ -37,6 +38,11 @@ class Formula:
 def body_of(call: Expr) -> Body:
     body: Body = call.attr.body(tuple([arg.dtype for arg in call.args]))
     return body
+
+
+def instruction_count(exprs: Iterable[Expr]) -> int:
+    """About how many instructions these expressions are, with their calls inlined."""
+    return sum([body_of(e).length if e.op == "call" else e.op != "const" for e in exprs])
 
 
 def from_library(

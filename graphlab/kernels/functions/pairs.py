@@ -25,7 +25,7 @@ def subtract(x: Pair, y: Pair) -> Pair:
 
 
 def multiply(x: Pair, y: Pair) -> Pair:
-    return Pair(fma(x.real, y.real, -(x.imag * y.imag)), fma(x.real, y.imag, x.imag * y.real))
+    return Pair(fma(x.real, y.real, -x.imag * y.imag), fma(x.real, y.imag, x.imag * y.real))
 
 
 def _is_infinite(x: Expr) -> Expr:

@@ -1,9 +1,9 @@
-"""A kernel's program: loop nests over buffers, under loops, branches and tiles."""
+"""A kernel's program: loop nests over buffers, under loops and branches."""
 
 from __future__ import annotations
 
+import collections
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,8 +23,7 @@ class Buffer:
 
     It is scratch memory, unless it is the kernel's `operand` or `result` at some position or holds
     the constant `data`. `minor` is the dimension whose elements are adjacent; the others keep
-    their order. A buffer that is private to a tile holds only `tile`: a dimension, and how much
-    of it.
+    their order. `origin` is the array that `data` is a view of, if there is one.
     """
 
     shape: tuple[int, ...]
@@ -33,7 +32,7 @@ class Buffer:
     result: int | None = None
     data: np.ndarray[Any, Any] | None = None
     minor: int | None = None
-    tile: tuple[int, int] | None = None
+    origin: Any = None
 
     @property
     def is_scratch(self) -> bool:
@@ -45,8 +44,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        whole = self.size * self.dtype.itemsize
-        return whole * self.tile[1] // self.shape[self.tile[0]] if self.tile else whole
+        return self.size * self.dtype.itemsize
 
     @property
     def order(self) -> list[int]:
@@ -57,14 +55,20 @@ class Buffer:
         strides, step = [0] * len(self.shape), 1
         for dim in reversed(self.order):
             strides[dim] = step
-            step *= self.tile[1] if self.tile and self.tile[0] == dim else self.shape[dim]
+            step *= self.shape[dim]
         return strides
 
-    @functools.cached_property
+    @cached
     def bounds(self) -> tuple[int, int] | None:
         if self.data is None or self.dtype.kind == "f":
             return None
         return int(self.data.min()), int(self.data.max())
+
+    def fresh(self, shape: tuple[int, ...] | None = None) -> Buffer:
+        """Scratch memory of this type and layout."""
+        shape = self.shape if shape is None else shape
+        moved = self.minor is not None and shape[self.minor] > 1
+        return Buffer(shape, self.dtype, minor=self.minor if moved else None)
 
     def inside(self, index: Sequence[Expr]) -> Index:
         """`index`, clamped wherever its bounds do not prove that it lies in the buffer.
@@ -93,10 +97,16 @@ def load(buffer: Buffer, index: Sequence[Expr]) -> Expr:
     return ex.make("load", buffer.dtype, atoms_of(index), access, buffer.bounds, ex.axes_of(index))
 
 
-def reduce(kind: str, value: Expr, axes: Index) -> Expr:
-    """The "add", "mul", "max", "min", "and", "or" or "xor" of `value` over `axes`."""
-    bounds = (value.low, value.high) if kind in ("max", "min") else None
-    return ex.make("reduce", value.dtype, (value,), (kind, axes), bounds, value.axes - set(axes))
+def reduce(kind: str, term: Expr, axes: Index, *count: Expr) -> Expr:
+    """The "add", "mul", "max", "min", "and", "or" or "xor" of `term` over `axes`.
+
+    With a `count`, there is one axis, and only that many of its terms are taken.
+    """
+    if not axes:
+        return term
+    bounds = (term.low, term.high) if kind in ("max", "min") else None
+    args = (term, *count)
+    return ex.make("reduce", term.dtype, args, (kind, axes), bounds, ex.axes_of(args) - set(axes))
 
 
 def identity(kind: str, dtype: DType) -> Expr:
@@ -129,14 +139,14 @@ class Nest:
     """Loops over `axes` around some stores. At each point, all loads come before the stores.
 
     The points are independent, unless the nest is `ordered`: then several may store to the same
-    element, and they do so in order. `reduced` are the axes of the reductions in its values; with
-    `stop`, the only one ends early. `vector` is the axis that runs along the lanes.
+    element, and they do so in order. `reduced` are the axes of the reductions in its values. If
+    those have a count, it is about `fill` of the extent. `vector` is the axis along the lanes.
     """
 
     axes: Index
     stores: tuple[Store, ...]
     reduced: Index = ()
-    stop: Expr | None = None
+    fill: float = 1.0
     ordered: bool = False
     vector: Expr | None = None
 
@@ -145,6 +155,11 @@ class Nest:
     @cached
     def exprs(self) -> list[Expr]:
         return ex.in_order(operand for store in self.stores for operand in store.operands)
+
+    @cached
+    def count(self) -> Expr | None:
+        """How many terms the reductions take, if that is known only as the kernel runs."""
+        return next((e.args[1] for e in self.exprs if e.op == "reduce" and e.args[1:]), None)
 
     @cached
     def loads(self) -> list[Access]:
@@ -211,9 +226,10 @@ class Compound:
 
 @dataclasses.dataclass(eq=False)
 class Loop(Compound):
-    """Run the body for each value of `counter`, in order."""
+    """Run the body for each value of `counter`: in order, or else in `parallel` on several threads."""
 
     counter: Expr
+    parallel: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -230,21 +246,6 @@ class While(Compound):
 @dataclasses.dataclass(eq=False)
 class Branch(Compound):
     """Run the body that the flag picks."""
-
-
-@dataclasses.dataclass(eq=False)
-class Tiles(Compound):
-    """Cut `extent` units of work into tiles of `size`, and run the body once for each, in parallel.
-
-    `cuts` has the axis that is cut in each nest; its extent is a multiple of `extent`. Every tile
-    runs the other nests whole, and has its own `private` buffers. `counter` numbers the tiles.
-    """
-
-    counter: Expr
-    extent: int
-    size: int
-    cuts: dict[Nest, Expr]
-    private: list[Buffer]
 
 
 Statement = Nest | Copy | Compound
@@ -270,6 +271,13 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
 
 def nests(statements: Sequence[Statement]) -> list[Nest]:
     return [statement for statement in walk(statements) if isinstance(statement, Nest)]
+
+
+def count_uses(statements: Sequence[Statement]) -> collections.Counter[Buffer]:
+    """For each buffer, how many of the nests, loops and branches refer to it themselves."""
+    uses = collections.Counter(b for nest in nests(statements) for b in {**nest.reads, **nest.writes})
+    uses.update(s.flag for s in walk(statements) if isinstance(s, Compound) and s.flag)
+    return uses
 
 
 def transform(

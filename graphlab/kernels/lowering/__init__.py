@@ -10,6 +10,7 @@ from graphlab.kernels.lowering import (  # noqa: F401
     random,
     reductions,
     sorting,
+    sparse,
     views,
     windows,
 )

@@ -18,7 +18,6 @@ from graphlab.kernels.lowering.tensors import (
     constant,
     filled,
     held_in,
-    is_key,
     parts,
     scalar_types,
     whole,
@@ -26,15 +25,13 @@ from graphlab.kernels.lowering.tensors import (
 
 _DEEPEST = 48
 """Operations in a chain that is read lazily, and so recursively."""
-_LARGEST_EMBEDDED = 2**14
-"""Bytes. A larger constant is an operand of the kernel."""
 
 
 class Lowered(NamedTuple):
     """A program, whose operands are the inputs of its graph and then the `constants`."""
 
     statements: list[Statement]
-    constants: list[Captured]
+    constants: list[Any]
 
 
 def _external(value: Value, **position: int) -> Buffer:
@@ -48,7 +45,7 @@ class _GraphLowering(Lowering):
     def __init__(self, inputs: int) -> None:
         super().__init__()
         self.inputs = inputs
-        self.constants: list[Captured] = []
+        self.constants: list[Any] = []
         self.known: dict[tuple[int, Any], Tensor] = {}
 
     def graph(self, graph: Graph, operands: Sequence[Tensor]) -> list[Tensor]:
@@ -91,12 +88,11 @@ class _GraphLowering(Lowering):
     def _constant(self, value: Captured) -> Tensor:
         if isinstance(value, Const) and value.uniform is not None:
             return filled(value.shape, constant(value.uniform, value.dtype))
-        if not isinstance(value, Const) or value.nbytes > _LARGEST_EMBEDDED or is_key(value.dtype):
-            self.constants.append(value)
-            return self.operand(value, self.inputs + len(self.constants) - 1)
-        data, types = value.numpy(), scalar_types(value.dtype)
-        planes = (data.real, data.imag) if len(types) == 2 else (data,)
-        return held_in([Buffer(value.shape, types[0], data=np.array(p, types[0])) for p in planes])
+        if isinstance(value, Const) and (value.dtype,) == scalar_types(value.dtype):
+            data = np.ascontiguousarray(value.numpy()).reshape(value.shape)
+            return held_in([Buffer(value.shape, value.dtype, data=data, origin=value.data)])
+        self.constants.append(value.data)
+        return self.operand(value, self.inputs + len(self.constants) - 1)
 
     def result(self, value: Value, x: Tensor, position: int) -> None:
         buffer = _external(value, result=position)

@@ -29,7 +29,7 @@ _COMBINERS = {"scatter": None, "scatter-add": "add", "scatter-sub": "sub", "scat
               "scatter-min": "min", "scatter-max": "max"}  # fmt: skip
 
 
-def _start(given: Expr, last: int) -> tuple[Expr, Expr]:
+def clamped_start(given: Expr, last: int) -> tuple[Expr, Expr]:
     """An index of any integer type clamped to at most `last`, and whether it was in range."""
     if given.dtype.itemsize < 4:
         given = ex.convert(given, I32)
@@ -40,7 +40,7 @@ def _scalar_starts(
     writer: Writer, whole: Shape, part: Shape, starts: Sequence[Tensor]
 ) -> list[Expr]:
     given = [writer.shared(start).read(()) for start in starts]
-    return [_start(i, n - size)[0] for i, n, size in zip(given, whole, part, strict=True)]
+    return [clamped_start(i, n - size)[0] for i, n, size in zip(given, whole, part, strict=True)]
 
 
 @lowers("dynamic_slice")
@@ -81,7 +81,7 @@ def _place(
     """
     index, inside = list(offsets), ex.const(True, BOOL)
     for column, dim in enumerate(indexed):
-        start, fits = _start(indices.read((*batch, ex.const(column))), whole[dim] - sizes[dim])
+        start, fits = clamped_start(indices.read((*batch, ex.const(column))), whole[dim] - sizes[dim])
         index[dim], inside = index[dim] + start, inside & fits
     for dim, source in paired:
         index[dim] = batch[source]

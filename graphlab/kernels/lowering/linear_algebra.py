@@ -34,7 +34,7 @@ def _less_earlier_terms(
 ) -> None:
     """One nest that writes something made of the sum of `term(k)` for the k before `step`."""
     k = ex.axis("r0", step.extent)
-    writer.update(at, write(reduce("add", term(k), (k,))), reduced=(k,), stop=step)  # type: ignore[arg-type]
+    writer.update(at, write(reduce("add", term(k), (k,), step)), reduced=(k,), fill=0.5)  # type: ignore[arg-type]
 
 
 @lowers("cholesky", when=_is_small)

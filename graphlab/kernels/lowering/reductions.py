@@ -50,7 +50,7 @@ def reduction(
 
     def read(at: Index) -> Element:
         terms = parts(term(at, over))
-        total = whole([reduce(kind, x, axes) if axes else x for x in terms])
+        total = whole([reduce(kind, x, axes) for x in terms])
         return cast(total, dtype) if dtype == jnp.bfloat16 else total
 
     return writer.compute(shape, read, over) if axes else Tensor(shape, read, 1)

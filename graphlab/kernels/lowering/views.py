@@ -1,5 +1,6 @@
 """Primitives that move elements: most are only another way to index their operand."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -207,10 +208,12 @@ def padded(writer: Writer, x: Tensor, fill: Element, config: Sequence[Sequence[i
         writer.update(at, stores(target, to, x.read(at)))
         return target
     target = writer.new(shape, [part.dtype for part in parts(fill)])
+    is_constant = all(part.op == "const" for part in parts(fill))
     for dim, (start, size) in enumerate(zip(starts, kept, strict=True)):
         for begin, end in (0, start), (start + size, shape[dim]):
             border = filled((*kept[:dim], end - begin, *shape[dim + 1 :]), fill)
-            _place(writer, target, border, (*starts[:dim], begin, *[0] * (len(shape) - dim - 1)))
+            with writer.outside_loops() if is_constant else contextlib.nullcontext():
+                _place(writer, target, border, (*starts[:dim], begin, *[0] * (len(shape) - dim - 1)))
     writer.define(at, target, to, x.read(at))
     return target
 

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+from graphlab.kernels.functions.formulas import instruction_count
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import DType, Expr
 from graphlab.kernels.ir.program import (
@@ -23,7 +24,7 @@ from graphlab.kernels.ir.program import (
 from graphlab.kernels.ir.substitution import substitute
 from graphlab.kernels.lowering.tensors import Element, Shape, Tensor, held_in, parts
 
-_LARGEST_NEST = 400
+_LARGEST_NEST = 600
 """Expressions. A longer loop body spills its registers."""
 _LARGEST_EPILOGUE = 64
 """Expressions after a reduction, which are repeated for each row of its register tile."""
@@ -51,10 +52,10 @@ class _Open:
         if nest.reduced:
             alike = nest.reduced == self.reduced and not self.reads.isdisjoint(nest.reads)
             return alike and not shared and len(self.stores) < 4 and not _reuses_operands(nest)
-        size = self.size + len(nest.exprs)
+        size = self.size + instruction_count(nest.exprs)
         if self.reduced:
             return bool(shared) and size <= _LARGEST_EPILOGUE
-        related = shared or not self.reads.isdisjoint(nest.reads)
+        related = shared or self.reads.intersection(nest.reads) or self.writes.intersection(nest.writes)
         small = math.prod(axis.extent for axis in self.axes) < _SMALL
         return not self.axes or (size <= _LARGEST_NEST and (bool(related) or small))
 
@@ -67,7 +68,7 @@ class _Open:
         self.stored.update((Access(store.buffer, store.at), store.value) for store in stores)
         self.reads.update(nest.reads)
         self.writes.update(nest.writes)
-        self.size += len(nest.exprs)
+        self.size += instruction_count(nest.exprs)
 
 
 def _reuses_operands(nest: Nest) -> bool:
@@ -180,6 +181,13 @@ class Writer:
         self._blocks.append(_Block())
         yield statements
         statements += self._blocks.pop().close()
+
+    @contextlib.contextmanager
+    def outside_loops(self) -> Iterator[None]:
+        """What is written inside runs once, before any loop that is open. It may read nothing."""
+        self._blocks.append(self._blocks[0])
+        yield
+        self._blocks.pop()
 
     @contextlib.contextmanager
     def loop(self, count: int) -> Iterator[Expr]:

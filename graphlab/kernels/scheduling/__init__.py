@@ -6,7 +6,6 @@ from graphlab.kernels.scheduling.cost import CostModel
 from graphlab.kernels.scheduling.dead_stores import drop_dead_stores
 from graphlab.kernels.scheduling.layouts import choose_layouts, vectorise
 from graphlab.kernels.scheduling.packing import pack_operands
-from graphlab.kernels.scheduling.privatising import privatise
 from graphlab.kernels.scheduling.tiling import tile
 from graphlab.targets import Machine
 
@@ -17,5 +16,4 @@ def schedule(statements: list[Statement], machine: Machine) -> tuple[list[Statem
     statements = coalescing.merge_scratch(drop_dead_stores(statements))
     choose_layouts(statements, model)
     statements = vectorise(coalescing.merge_with_interface(statements), model)
-    statements, seconds = tile(pack_operands(statements, model), model)
-    return privatise(statements, model), seconds
+    return tile(pack_operands(statements, model), model)

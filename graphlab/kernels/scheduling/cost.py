@@ -29,6 +29,8 @@ _LIBRARY_CALL = 30
 _STRIDED, _GATHERED = 0.8, 1.6
 """Cycles for each lane of an access whose lanes are not adjacent."""
 _NEST, _LOOP, _HORIZONTAL = 4, 1.5, 4
+_REREAD_BYTES = 0.3
+"""What a register tile loads of the operand that is not in cache, for each multiplication."""
 ASSUMED_TRIPS = 16
 """How often a `while` loop is taken to run."""
 
@@ -81,12 +83,10 @@ def minor_of(buffer: Buffer) -> int | None:
     return next((dim for dim in reversed(range(len(buffer.shape))) if buffer.shape[dim] > 1), None)
 
 
-def with_trips(
-    statements: Sequence[Statement], trips: float = 1
-) -> Iterator[tuple[Statement, float]]:
-    """Every statement that holds no other, with how often it runs."""
+def with_trips(statements: Sequence[Statement], trips: float = 1) -> Iterator[tuple[Nest, float]]:
+    """Every nest, with how often it runs."""
     for statement in statements:
-        if not statement.bodies:
+        if isinstance(statement, Nest):
             yield statement, trips
         for body in statement.bodies:
             yield from with_trips(body, trips * trips_of(statement))
@@ -128,15 +128,20 @@ class Profile:
             ([a for a in self.every if a in axes], serial, cycles)
             for (axes, serial), cycles in work.items()
         ]
+        inner = [e for e in nest.exprs if e.op == "load" and not e.axes.isdisjoint(nest.reduced)]
+        self.factors = [(e.axes, e.attr.buffer.size, e.dtype.itemsize) for e in inner if not own <= e.axes and not e.axes.isdisjoint(nest.axes)]
         self._strides: dict[Expr | None, list[Stride]] = {None: []}
 
-    def points(self, axes: frozenset[Expr]) -> int:
-        return math.prod([axis.extent for axis in self.every if axis in axes])
+    def points(self, axes: frozenset[Expr]) -> float:
+        fill = 1 if axes.isdisjoint(self.nest.reduced) else self.nest.fill
+        return fill * math.prod([axis.extent for axis in self.every if axis in axes])
 
     def vector_axes(self) -> list[Expr | None]:
         """The axes that may run along the lanes, the innermost first."""
         nest = self.nest
-        axes = [*nest.axes[::-1], *(() if nest.stop is not None else nest.reduced[::-1])]
+        if nest.count is not None:  # All lanes must have equally many terms.
+            return [*(axis for axis in nest.axes[::-1] if axis not in nest.count.axes), None]
+        axes = [*nest.axes[::-1], *nest.reduced[::-1]]
         if nest.ordered:  # Lanes are stored in order, so only the last axis may repeat a place.
             apart = [
                 a for a in axes if all(dimension_along(s.at, a) is not None for s in nest.stores)
@@ -175,47 +180,52 @@ class Profile:
 
     def cycles(self, vector: Expr | None, cut: Mapping[Expr, int]) -> float:
         """The cycles of one run if all lanes were adjacent, with some axes `cut` short."""
-        nest, share = self.nest, 1.0
-        extents = {axis: cut.get(axis, axis.extent) for axis in self.every}
-        points = math.prod(extents.values())
-        total = _NEST
+        nest, share, total = self.nest, 1.0, float(_NEST)
+        extents: dict[Expr, float] = {axis: cut.get(axis, axis.extent) for axis in self.every}
+        if nest.count is not None:
+            extents[nest.reduced[0]] *= nest.fill
+        points, outputs = math.prod(extents.values()), math.prod([extents[a] for a in nest.axes])
         if vector is not None:
-            length = extents[vector]
+            length = int(extents[vector])
             if length % self.lanes:
-                length = max(
-                    length,
-                    self.run_length(vector)
-                    * math.prod(cut.values())
-                    // math.prod(a.extent for a in cut),
-                )
-            share = (
-                -(-length // self.lanes) + 0.5 * bool(length & (length - 1) and length < self.lanes)
-            ) / length
-            total += (
-                points / length * (_LOOP + _HORIZONTAL * self.reductions * (vector in nest.reduced))
-            )
+                whole = self.run_length(vector) // math.prod([axis.extent for axis in cut])
+                length = max(length, whole * math.prod(cut.values()))
+            odd = length < self.lanes and bool(length & (length - 1))
+            share = (-(-length // self.lanes) + 0.5 * odd) / length
+            if vector in nest.reduced:
+                total += points / length * _LOOP + outputs * _HORIZONTAL * self.reductions
+            else:
+                total += outputs / length * _LOOP
         for axes, serial, cycles in self.work:
             count = math.prod([extents[axis] for axis in axes])
             total += cycles * count * (share if vector in axes and not serial else 1)
-        if nest.reduced:
-            total += self._stalls(vector, extents) * points * share
-        return total * (0.5 if nest.stop is not None else 1)
+        return total + (self._stalls(vector, extents) * points * share if nest.reduced else 0)
 
-    def _stalls(self, vector: Expr | None, extents: Mapping[Expr, int]) -> float:
-        """Cycles for each term of a reduction that has too few independent accumulators."""
+    def _stalls(self, vector: Expr | None, extents: Mapping[Expr, float]) -> float:
+        """Cycles for each term of a reduction, for want of accumulators or of loads to share."""
         rows = max([extents[a] for a in self.nest.axes if a is not vector], default=1)
         vectors = 1 if vector is None else -(-extents[vector] // self.lanes)
         if vector is None or vector in self.nest.reduced:
             return max(0.4, 3 / (rows * vectors))
-        return max(0.0, 4.5 / (rows * min(vectors, 8 if rows == 1 else 2)) - 0.5) + 0.2 * (
-            vectors == 1
-        )
+        if rows < 2:
+            return max(0.0, 4 / vectors - 0.5)
+        rows = rows / -(-rows // 6) if vectors > 1 else min(rows, 8)
+        return max(0.0, 4.5 / (rows * min(vectors, 2)) - 0.5) + 0.2 * (vectors == 1) + 0.15 / rows
+
+    def resident_bytes(self, cut: Mapping[Expr, int]) -> float:
+        """The smaller operand of a product, which is read again for each part of the other."""
+        sizes = [
+            min(math.prod([cut.get(a, a.extent) for a in self.every if a in axes]), size) * width
+            for axes, size, width in self.factors
+        ]
+        return min(sizes) if len(sizes) > 1 else 0
 
 
 class CostModel:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self._profiles: dict[Nest, Profile] = {}
+        self._touched: dict[Nest, dict[Buffer, float]] = {}
 
     def profile(self, nest: Nest) -> Profile:
         if nest not in self._profiles:
@@ -232,11 +242,17 @@ class CostModel:
                 cycles += extra * math.prod(
                     [n / axis.extent for axis, n in cut.items() if axis in axes]
                 )
-        return cycles * self.machine.cycle_seconds
+        seconds = cycles * self.machine.cycle_seconds
+        if profile.factors and nest.count is None and (resident := 1.5 * profile.resident_bytes(cut)) > self.machine.l2_bytes:
+            points = math.prod([cut.get(axis, axis.extent) for axis in profile.every])
+            seconds += points * _REREAD_BYTES * self.machine.seconds_per_byte(resident)
+        return seconds
 
     def touched(self, nest: Nest) -> dict[Buffer, float]:
         """How many bytes of each buffer a run reads or writes."""
-        profile, touched = self.profile(nest), collections.defaultdict[Buffer, float](float)
-        for buffer, at in nest.accesses:
-            touched[buffer] += profile.points(ex.axes_of(at)) * buffer.dtype.itemsize
-        return {buffer: min(count, buffer.nbytes) for buffer, count in touched.items()}
+        if nest not in self._touched:
+            counts: dict[Buffer, float] = collections.defaultdict(float)
+            for buffer, at in nest.accesses:
+                counts[buffer] += self.profile(nest).points(ex.axes_of(at)) * buffer.dtype.itemsize
+            self._touched[nest] = {buffer: min(n, buffer.nbytes) for buffer, n in counts.items()}
+        return self._touched[nest]

@@ -39,7 +39,7 @@ def drop_dead_stores(statements: list[Statement]) -> list[Statement]:
             return [] if isinstance(statement, Loop) and not statement.bodies[0] else [statement]
         nest = statement.replace(stores=tuple(s for s in statement.stores if s.buffer in needed))
         if nest.reduced and not any(expr.op == "reduce" for expr in nest.exprs):
-            nest = nest.replace(reduced=(), stop=None)
+            nest = nest.replace(reduced=(), fill=1.0)
         return [nest] if nest.stores else []
 
     return transform(statements, prune)

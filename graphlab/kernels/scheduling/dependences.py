@@ -38,6 +38,9 @@ class Dependences:
             for other in self.later[at]:
                 self.descendants[at] |= self.descendants[other] | 1 << other
 
+    def neighbours(self, at: int) -> list[int]:
+        return [*self.earlier[at], *self.later[at]]
+
     def merge(self, group: int, ancestors: int, descendants: int) -> None:
         """From now on the statements of `group` run as one."""
         for at in members(ancestors & ~group):

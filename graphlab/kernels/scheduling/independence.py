@@ -12,7 +12,7 @@ from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import Expr
 from graphlab.kernels.ir.program import Access, Buffer, Nest, Statement, While, nests, walk
 
-_LARGEST_PARTIAL = 2**13
+_LARGEST_PARTIAL = 2**16
 """Elements. Each tile keeps its own partial result of a reduction over the cut axis."""
 
 Dims = frozenset[int]
@@ -58,30 +58,33 @@ class Cutting:
                 return None
         return dims
 
-    def cut(self, nest: Nest, axis: Expr) -> bool:
-        """Cut the nest along this axis, if that keeps the condition."""
-        extent, reduces = math.gcd(self.extent, axis.extent), axis in nest.reduced
-        if extent < min(self.extent or 2, self.fewest_units):
+    def _misfit(self, axis: Expr) -> bool:
+        return bool(axis.extent % self.extent)
+
+    def cut(self, nest: Nest, axis: Expr, *, last: bool = False) -> bool:
+        """Cut the nest along this axis, if that keeps the condition.
+
+        A nest may instead be the `last` of the group to touch what it writes, which is then whole
+        only after all tiles. A nest that reduces over the axis must be.
+        """
+        extent = math.gcd(self.extent, axis.extent)
+        if extent < min(self.extent or 2, self.fewest_units) or (axis in nest.reduced and not last):
             return False
-        if reduces and not (
-            self.dims.keys().isdisjoint(nest.writes) and nest.reads.keys().isdisjoint(nest.writes)
-        ):
+        if last and (nest.ordered or any(b in self.dims or b in nest.reads for b in nest.writes)):
             return False
-        dims = self._narrowed(nest, axis, nest.loads if reduces else nest.accesses)
+        dims = self._narrowed(nest, axis, nest.loads if last else nest.accesses)
         if dims is None:
             return False
         self.extent, self.cuts[nest] = extent, axis
         self.dims.update(dims)
-        (self.unfinished if reduces else self.written).update(nest.writes)
+        (self.unfinished if last else self.written).update(nest.writes)
         return True
 
     def add(self, statement: Statement, seed: tuple[Nest, Expr] | None = None) -> bool:
         """Take in a statement if it can be cut like the others, or as `seed` says."""
         if isinstance(statement, Nest):
-            return any(
-                self.cut(statement, axis)
-                for axis in ([seed[1]] if seed else cuttable_axes(statement))
-            )
+            axes = [seed[1]] if seed else sorted(cuttable_axes(statement), key=self._misfit)
+            return any(self.cut(statement, a, last=last) for last in (False, True) for a in axes)
         trial = Cutting(
             self.fewest_units,
             self.extent,
@@ -109,7 +112,7 @@ class Cutting:
                 )
                 may = not forwards and any(map(self.dims.get, nest.writes))
                 axes = nest.reduced if votes.issuperset(nest.writes) else nest.axes
-                if not ((must or may) and any(self.cut(nest, axis) for axis in axes)):
+                if not ((must or may) and any(self.cut(nest, a, last=a in nest.reduced) for a in axes)):
                     if must:
                         return False
                     left.append(nest)
@@ -128,4 +131,4 @@ class Cutting:
 
 def cuttable_axes(nest: Nest) -> tuple[Expr, ...]:
     few = math.prod(axis.extent for axis in nest.axes) <= _LARGEST_PARTIAL
-    return (*nest.axes, *(nest.reduced if few and nest.stop is None else ()))
+    return (*nest.axes, *(nest.reduced if few and nest.count is None else ()))

@@ -10,8 +10,10 @@ from typing import NamedTuple
 from graphlab.kernels.ir.expressions import Expr
 from graphlab.kernels.ir.program import Buffer, Copy, Nest, Statement, transform
 from graphlab.kernels.scheduling.cost import CostModel, minor_of, trips_of
+from graphlab.targets import Machine
 
 _ROUNDS = 3
+_MOVED = 0.05
 REPACKING = 1.0
 """Cycles to copy an element into another layout."""
 
@@ -38,6 +40,13 @@ def _placed(
             yield from _placed(body, trips * trips_of(statement), (*around, (statement, trips)))
 
 
+def _needless_move(buffer: Buffer, dim: int, lanes: int, machine: Machine) -> int:
+    """The elements of a large buffer whose rows would fill vectors too, and are better streamed."""
+    last = next(d for d in reversed(range(len(buffer.shape))) if buffer.shape[d] > 1)
+    needless = dim != last and buffer.shape[last] >= 2 * lanes and buffer.nbytes > machine.l2_bytes / 2
+    return buffer.size * needless
+
+
 def _options(nest: Nest, trips: float, around: Enclosing, model: CostModel) -> list[_Option]:
     profile, options = model.profile(nest), []
     for axis in profile.vector_axes():
@@ -46,11 +55,12 @@ def _options(nest: Nest, trips: float, around: Enclosing, model: CostModel) -> l
             extra *= trips
             if is_load and dim is not None and buffer not in nest.writes:
                 starts = next((n for s, n in around if buffer not in s.writes), trips)
-                extra = min(extra, starts * REPACKING * buffer.size)
+                extra = min(extra, starts * REPACKING * buffer.size * (buffer.data is None))
             if dim is None:
                 cycles += extra
             else:
                 wishes.append((buffer, dim, extra))
+                cycles += trips * _MOVED * _needless_move(buffer, dim, profile.lanes, model.machine)
         options.append(_Option(axis, cycles, wishes))
     return options
 
@@ -79,7 +89,7 @@ def choose_layouts(statements: list[Statement], model: CostModel) -> None:
     free = {
         b
         for b in plain
-        if b.operand is None and b.result is None and sum(n > 1 for n in b.shape) > 1
+        if b.is_scratch and sum(n > 1 for n in b.shape) > 1
     }
     fixed = {buffer: dim for buffer, dim in plain.items() if buffer not in free}
 

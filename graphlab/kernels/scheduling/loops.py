@@ -1,10 +1,9 @@
 """The loops of one nest: their order, the width of its vectors, and its register tile."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from graphlab.kernels.functions.formulas import body_of
+from graphlab.kernels.functions.formulas import instruction_count
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import Expr
 from graphlab.kernels.ir.program import Access, Nest
@@ -57,16 +56,13 @@ def panel_vectors(machine: Machine) -> int:
     return machine.registers // 8
 
 
-def _length(exprs: list[Expr]) -> int:
-    return sum(len(body_of(e).exprs) if e.op == "call" else e.op != "const" for e in exprs)
-
-
 def _collapse(nest: Nest, extents: dict[Expr, int], addresses: list[dict[Expr, int]]) -> None:
     """Let the vector axis take over each axis that only continues it in memory."""
     vector = nest.vector
     if vector is None or nest.ordered:
         return
     counted = ex.axes_of(atom for terms in addresses for atom in terms if atom.op != "axis")
+    counted |= nest.count.axes if nest.count is not None else set()
     counted |= {expr for expr in nest.exprs if expr.op == "axis"}
     others = [a for a in (nest.axes if vector in nest.axes else nest.reduced) if a is not vector]
     while vector not in counted:
@@ -97,7 +93,7 @@ def _register_tile(
     vector = nest.vector
     terms = ex.in_order(expr.args[0] for expr in nest.exprs if expr.op == "reduce")
     reductions = sum(expr.op == "reduce" for expr in nest.exprs)
-    room = max(1, min(machine.registers * 3 // 4 // reductions, 160 // (_length(terms) or 1)))
+    room = max(1, min(machine.registers * 3 // 4 // reductions, 160 // (instruction_count(terms) or 1)))
     wide = [expr for expr in terms if expr.op == "load" and (vector is None or vector in expr.axes)]
     others = [axis for axis in nest.axes if axis is not vector and extents[axis] > 1]
     sharing = [axis for axis in others if any(axis not in load.axes for load in wide)]
@@ -140,15 +136,15 @@ def _order(
     return sorted(order, key=lambda a: (a not in rows or a not in columns, a not in outer))
 
 
-def plan_loops(nest: Nest, cut: Mapping[Expr, int], trips: float, machine: Machine) -> Loops:
-    """The loops for a nest that runs `trips` times, with some of its axes `cut` short."""
-    extents = {axis: cut.get(axis, axis.extent) for axis in (*nest.axes, *nest.reduced)}
+def plan_loops(nest: Nest, trips: float, machine: Machine) -> Loops:
+    """The loops for a nest that runs `trips` times."""
+    extents = {axis: axis.extent for axis in (*nest.axes, *nest.reduced)}
     addresses = [address(access)[0] for access in nest.accesses]
     _collapse(nest, extents, addresses)
     vector, lanes, length = (
         nest.vector,
         machine.vector_bytes // lane_bytes(nest),
-        _length(nest.exprs) + len(nest.stores),
+        instruction_count(nest.exprs) + len(nest.stores),
     )
     steps = {} if vector is None else {vector: lanes}
     instructions = length * math.prod(-(-n // steps.get(axis, 1)) for axis, n in extents.items())
@@ -163,8 +159,8 @@ def plan_loops(nest: Nest, cut: Mapping[Expr, int], trips: float, machine: Machi
         )
         steps[vector] = lanes * (1 if ragged else 2)
     terms = math.prod(extents[axis] for axis in nest.reduced if axis is not vector)
-    if nest.stop is not None:
-        steps[nest.reduced[0]] = 1
+    if nest.count is not None:
+        steps.update(dict.fromkeys([*nest.reduced, *nest.count.axes.intersection(nest.axes)], 1))
     elif terms <= _FEW_TERMS and (hot or length <= 8):
         steps.update((axis, extents[axis]) for axis in nest.reduced if axis is not vector)
 

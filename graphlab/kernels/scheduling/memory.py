@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from graphlab.kernels.ir.program import Branch, Buffer, Statement, Tiles, walk
+from graphlab.kernels.ir.program import Branch, Buffer, Loop, Statement, count_uses, walk
 
 ALIGNMENT = 64
 _LARGEST_LOCAL, _MOST_LOCALS = 128, 512
@@ -104,18 +104,20 @@ def _in_memory(buffers: Sequence[Buffer]) -> set[Buffer]:
 
 
 def plan_memory(statements: Sequence[Statement], cores: int) -> Memory:
-    groups = [statement for statement in walk(statements) if isinstance(statement, Tiles)]
+    """What only one parallel loop uses is private to each of its workers."""
+    uses, private_bytes, workers = count_uses(statements), 0, 0
     private: dict[Buffer, int] = {}
-    private_bytes = 0
-    for group in groups:
-        offsets, total = _place(group.bodies[0], _in_memory(group.private))
-        private.update(offsets)
-        private_bytes = max(private_bytes, total)
-    in_tasks = {buffer for group in groups for buffer in (*group.reads, *group.writes)}
-    scratch = [b for b in lifetimes(statements) if b.is_scratch]
-    shared = _in_memory([b for b in scratch if b not in in_tasks]) | in_tasks.intersection(scratch)
-    offsets, total = _place(
-        statements, shared.difference(b for group in groups for b in group.private)
-    )
-    workers = min(cores, max((group.counter.extent for group in groups), default=0))
+    own, shared = set(), set()
+    for loop in walk(statements):
+        if isinstance(loop, Loop) and loop.parallel:
+            inside = count_uses([loop])
+            local = [b for b, count in inside.items() if b.is_scratch and count == uses[b]]
+            offsets, total = _place(loop.bodies[0], _in_memory(local))
+            private.update(offsets)
+            own.update(local)
+            shared.update(b for b, count in inside.items() if b.is_scratch and count < uses[b])
+            private_bytes = max(private_bytes, total)
+            workers = max(workers, min(cores, loop.counter.extent))
+    serial = [b for b in uses if b.is_scratch and b not in own and b not in shared]
+    offsets, total = _place(statements, shared | _in_memory(serial))
     return Memory(offsets, private, total, private_bytes, workers)

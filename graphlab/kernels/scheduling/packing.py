@@ -8,8 +8,6 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import Expr
 from graphlab.kernels.ir.program import (
@@ -53,10 +51,10 @@ class _Layout(NamedTuple):
         outer, inner = ([sizes[d] for d in dims] for dims in (self.outer, self.inner))
         target = Buffer((*outer, sizes[self.dim] // self.width, *inner, self.width), source.dtype)
         if source.data is not None:
-            data = source.data.transpose(*self.outer, *self.inner, self.dim).reshape(
-                *outer, *inner, -1, self.width
-            )
-            return dataclasses.replace(target, data=np.moveaxis(data, -2, len(outer))), []
+            split = source.data.reshape(*sizes[: self.dim], -1, self.width, *sizes[self.dim + 1 :])
+            order = [d + (d > self.dim) for d in (*self.outer, self.dim, *self.inner)]
+            data = split.transpose(*order, self.dim + 1)  # Still a view of the constant.
+            return dataclasses.replace(target, data=data, origin=source.origin), []
         at, split = point(target.shape), len(outer)
         places = dict(
             zip((*self.outer, *self.inner), (*at[:split], *at[split + 1 : -1]), strict=True)
@@ -104,6 +102,8 @@ class _Packer:
 
     def reuse(self, nest: Nest, buffer: Buffer) -> float:
         """How often the nest reads an element of a copy, on average."""
+        if buffer.data is not None:
+            return math.inf
         points = math.prod(axis.extent for axis in (*nest.axes, *nest.reduced))
         return points * self.levels[-1].trips / self.home(buffer).trips / buffer.size
 
@@ -120,10 +120,15 @@ class _Packer:
             or nest.vector.extent == width == buffer.shape[stride.dim]
         ):
             return False
-        terms = math.prod(axis.extent for axis in nest.reduced)
-        spread = terms * buffer.shape[stride.dim] * buffer.dtype.itemsize > machine.l1_bytes / 2
-        shared = not ex.axes_of(at).issuperset(nest.axes)
-        return spread and shared and self.reuse(nest, buffer) >= _PANEL_REUSE
+        if ex.axes_of(at).issuperset(nest.axes) and buffer.data is None:
+            return False  # No two rows of the register tile would share it.
+        row_bytes = buffer.shape[stride.dim] * buffer.dtype.itemsize
+        large = math.prod(axis.extent for axis in nest.reduced) * row_bytes > machine.l1_bytes / 2
+        if buffer.data is not None:
+            return large
+        # Rows that are close stream well. So do those along a batch, since tiles will cut that.
+        far_apart = stride.dim != minor_of(buffer) or (buffer.minor is None and row_bytes >= 512)
+        return large and far_apart and self.reuse(nest, buffer) >= _PANEL_REUSE
 
     def nest(self, nest: Nest, vector: Expr) -> Nest:
         profile = self.model.profile(nest)

@@ -76,6 +76,8 @@ def _cycles(node: Node, machine: Machine) -> float:
         return size * math.log2(length + 1) * (15 if op == "sort" else 2)
     if op in ("cholesky", "lu", "triangular_solve"):
         return flops(node) / 4 + 500 * math.prod(node.inputs[0].shape[:-2])
+    if op == "bcsr_dot_general":
+        return 5 * node.inputs[0].size * math.prod(node.output.shape[1:]) ** 0.5
     if op.startswith("scatter"):
         return 3 * node.inputs[2].size + size / 4
     if op.startswith(("reduce_", "select_and")):
@@ -128,7 +130,7 @@ def xla_seconds(graph: Graph, machine: Machine, dispatch: float = _DISPATCH) -> 
                 "cholesky",
                 "lu",
                 "triangular_solve",
-            ) or node.op.startswith("scatter")
+            ) or node.op.startswith(("scatter", "bcsr"))
             threads = (
                 1
                 if serial or fused < _WORTH_THREADS
