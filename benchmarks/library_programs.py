@@ -156,7 +156,7 @@ def e3nn_messages() -> Built:
     import e3nn_jax as e3nn
 
     def energy(positions: jax.Array, features: jax.Array, senders: jax.Array, receivers: jax.Array) -> jax.Array:
-        harmonics = e3nn.spherical_harmonics([1, 2], positions[receivers] - positions[senders], True)
+        harmonics = e3nn.spherical_harmonics("1o + 2e", positions[receivers] - positions[senders], True)
         messages = e3nn.tensor_product(e3nn.IrrepsArray("8x0e + 4x1o", features)[senders], harmonics)
         return jnp.tanh(e3nn.scatter_sum(messages, dst=receivers, output_size=len(positions)).array).sum()
 

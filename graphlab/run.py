@@ -4,9 +4,10 @@ import collections
 import dataclasses
 import importlib
 import os
+from typing import Any
 
 from graphlab.columns import aligned
-from graphlab.graph import Declined, Graph, Hit, Note, compat
+from graphlab.graph import Declined, Graph, Hit, Note, compat, ops
 from graphlab.graph.cached import cached
 from graphlab.graph.display import Displayed
 
@@ -123,6 +124,12 @@ class Run(Displayed):
         distinct = {(n.rule, n.reason, n.source, n.site): n for n in standing.values()}
         return tuple(distinct.values())
 
+    @cached
+    def kernels(self) -> tuple[Any, ...]:
+        """The kernels in the result. Each has its `graph`, its `schedule` and its `assembly`."""
+        marked = (node.params for node in self.graph.walk() if node.op == ops.KERNEL)
+        return tuple(params[ops.KERNEL] for params in marked if params)
+
     def report(self) -> str:
         """The passes that changed the graph, the hits and the declined matches, as text."""
         rows = [
@@ -136,6 +143,8 @@ class Run(Displayed):
             parts.append(aligned([header, *rows], "><>>>>"))
         if self.hits:
             parts.append(aligned([("rule", "hits"), *self.hits.most_common()], "<>"))
+        if self.kernels:
+            parts.append("\n".join(map(repr, self.kernels)))
         if self.declined:
             parts.append("\n".join(map(repr, self.declined)))
         return "\n\n".join(parts)

@@ -1,4 +1,4 @@
-"""A graph as one kernel: planned first, so that its cost is known, and compiled when it is called."""
+"""A graph as one kernel: planned first, so that its cost is known, and compiled on first use."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +11,12 @@ from graphlab.graph.cached import cached
 from graphlab.kernels.constants import as_operand, passed_constants
 from graphlab.kernels.emitting import machine_code, statements
 from graphlab.kernels.ir import expressions
+from graphlab.kernels.ir.program import count_uses
 from graphlab.kernels.lowering import lower
 from graphlab.kernels.lowering.tensors import is_key
 from graphlab.kernels.printing import format_program
 from graphlab.kernels.scheduling import schedule
-from graphlab.kernels.scheduling.memory import plan_memory
+from graphlab.kernels.scheduling.memory import ALIGNMENT, plan_memory
 from graphlab.targets import Machine
 
 
@@ -42,42 +43,44 @@ class Kernel:
     @cached
     def source(self) -> str:
         """The kernel in LLVM's IR."""
-        operands, results = len(self.graph.inputs) + len(self.constants) + len(self.passed), len(self.graph.outputs)
+        operands = len(self.graph.inputs) + len(self.constants) + len(self.passed)
         with expressions.apart():
-            module = statements.emit(self.statements, self.memory, operands, results, self.machine)
+            module = statements.emit(self.statements, self.memory, operands, len(self.graph.outputs), self.machine)
         return machine_code.source(module, self.machine)
 
     @cached
     def assembly(self) -> str:
         return machine_code.assembly(self.source, self.machine)
 
-    def __call__(self, *arrays: Any) -> list[Any]:
+    @property
+    def result_types(self) -> list[jax.ShapeDtypeStruct]:
+        """What XLA allocates for a call: the results, and then the scratch memory."""
+        scratch = jax.ShapeDtypeStruct((self.scratch_bytes // ALIGNMENT or 1, ALIGNMENT), np.uint8)
+        return [*map(_plain_type, self.graph.outputs), scratch]
+
+    @property
+    def aliases(self) -> dict[int, int]:
+        """The operands that are updated in place, and the results that they become."""
+        pairs = ((buffer.operand, buffer.result) for buffer in count_uses(self.statements))
+        return {operand: result for operand, result in pairs if None not in (operand, result)}  # type: ignore[misc]
+
+    def operands(self, inputs: Sequence[Any]) -> list[Any]:
+        arrays = zip([*inputs, *(c.data for c in self.constants)], [*self.graph.inputs, *self.constants], strict=True)
+        plain = [jax.random.key_data(x) if is_key(value.dtype) else x for x, value in arrays]
+        return [*plain, *map(as_operand, self.passed)]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
         """The graph's results, from a call that XLA makes to the compiled kernel."""
-        outputs = self.graph.outputs
-        types = [
-            *map(_plain_type, outputs),
-            jax.ShapeDtypeStruct((self.scratch_bytes // 64 or 1, 64), np.uint8),
-        ]
-        written = (
-            buffer
-            for statement in self.statements
-            for buffer in (*statement.writes, *statement.reads)
-        )
-        aliases = {b.operand: b.result for b in written if None not in (b.operand, b.result)}
-        call = jax.ffi.ffi_call(
-            machine_code.register(self.source, self.machine), types, input_output_aliases=aliases
-        )  # type: ignore[arg-type]
-        operands = [*arrays, *self.constants, *map(as_operand, self.passed)]
-        results: Sequence[Any] = call(
-            *(jax.random.key_data(x) if is_key(jax.typeof(x).dtype) else x for x in operands)
-        )
-        return [
-            jax.random.wrap_key_data(y, dtype=v.dtype) if is_key(v.dtype) else y
-            for y, v in zip(results, outputs, strict=False)
-        ]
+        name, handler = machine_code.handler_of(self.source, self.machine)
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+        call = jax.ffi.ffi_call(name, self.result_types, input_output_aliases=self.aliases)
+        results = zip(call(*self.operands(inputs)), self.graph.outputs, strict=False)
+        return [jax.random.wrap_key_data(y, dtype=v.dtype) if is_key(v.dtype) else y for y, v in results]
 
     def __repr__(self) -> str:
-        return f"<Kernel of {self.graph.size} nodes: about {1e6 * self.seconds:.3g} µs, {self.scratch_bytes:,} bytes of scratch>"
+        nodes = sum(not node.fused for node in self.graph.walk())
+        cost = f"about {1e6 * self.seconds:,.1f} µs and {self.scratch_bytes:,} bytes of scratch"
+        return f"<Kernel of {nodes} nodes: {cost}>"
 
 
 def _plain_type(value: Value) -> jax.ShapeDtypeStruct:

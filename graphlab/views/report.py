@@ -59,6 +59,7 @@ def report(run: Run, *, times: Comparison | None = None, profile: Profile | None
             *(markup.heading(side, d.caption) + d.html() for side, d in drawings.items())
         ),
         "Steps": "".join(_step(step) for step in run.steps if step.modified),
+        "Kernels": summaries.kernels(run),
         "Declined matches": summaries.declined(run),
     }
     body = "".join(f"<h2>{title}</h2>{html}" for title, html in sections.items() if html)

@@ -14,6 +14,10 @@ from graphlab.views import markup
 from graphlab.views.markup import count
 from graphlab.views.plots.timings import measured
 
+_MOST_LINES = 400
+_MOST_LISTINGS, _LARGEST_LISTED = 4, 100
+"""A listing of assembly costs a compilation, so only a few small kernels get one unasked."""
+
 
 def table(rows: Table, height: int = 340) -> str:
     """`rows` as HTML, in a frame that scrolls if they are many."""
@@ -61,6 +65,28 @@ def declined(run: Run) -> str:
     rows = [[*place, str(sites)] for place, sites in sorted(places.items())]
     header = ["rule", "line", "reason", "sites"]
     return table(Table(header, rows, labels=3)) if rows else markup.note("No match was declined.")
+
+
+def kernels(run: Run) -> str:
+    """Each kernel's nodes and schedule, and the start of its assembly."""
+    return "".join(
+        markup.folded(
+            repr(kernel)[1:-1],
+            markup.heading("Nodes")
+            + markup.code(_head(str(kernel.graph)))
+            + markup.heading("Schedule")
+            + markup.code(_head(kernel.schedule))
+            + markup.heading("Assembly")
+            + (markup.code(_head(kernel.assembly)) if shown else markup.note(f"See run.kernels[{at}].assembly.")),
+        )
+        for at, kernel in enumerate(run.kernels)
+        for shown in [at < _MOST_LISTINGS and kernel.graph.size <= _LARGEST_LISTED]
+    )
+
+
+def _head(text: str) -> str:
+    lines = text.splitlines()
+    return "\n".join([*lines[:_MOST_LINES], *[f"... {len(lines) - _MOST_LINES} more lines"] * (len(lines) > _MOST_LINES)])
 
 
 def timings(times: Comparison) -> str:

@@ -341,3 +341,21 @@ def gamma(key, shapes):
 @program(sparse.BCSR.fromdense(jnp.where(X > 0.5, X, 0).at[3].set(0), nse=400), Y.T)
 def sparse_products(matrix, x):
     return matrix @ x, matrix @ x[:, 0]
+
+
+@program(normal(9, 12, 4).at[2, :, 1].set(0) * jnp.logspace(-25, 25, 9)[:, None, None], normal(9, 12, 12))
+def reflections(a, b):
+    (q, r), (vectors, taus) = jnp.linalg.qr(a), jnp.linalg.qr(a, "raw")
+    sides = [(left, flip) for left in (True, False) for flip in (True, False)]
+    products = [lax.linalg.ormqr(vectors.mT, taus, b, left=left, transpose=flip) for left, flip in sides]
+    return q, r / abs(a).max((1, 2), keepdims=True), jnp.linalg.qr(b[:, :3], "complete"), products
+
+
+@program(jnp.hstack([SPECIAL, -SPECIAL, X[0]]))
+def neighbouring_floats(x):
+    return lax.bitcast_convert_type(jnp.nan_to_num(lax.nextafter(x[:, None], x[None])), "int32")
+
+
+@program(abs(X) + 0.1, abs(Y))
+def expansions(a, x):
+    return lax.igamma(a, x), lax.bessel_i0e(x), lax.betainc(a, a[::-1], jnp.tanh(x))

@@ -105,3 +105,12 @@ def test_no_function_leaves_its_range():
     )
     assert max(float(abs(y).max()) for y in bounded) == 1
     assert as_kernel(lax.cosh, x / 1000).min() == 1
+
+
+@pytest.mark.skipif(not hasattr(lax, "sinpi"), reason="this JAX has no such primitives")
+def test_waves_of_half_turns():
+    x = np.concatenate([operands(np.float32), np.float32(SPECIAL)])
+    for fn in lax.sinpi, lax.cospi:
+        ours, theirs = as_kernel(fn, x), jax.jit(fn)(x)
+        assert_same_kind(ours, theirs)
+        np.testing.assert_allclose(ours, theirs, rtol=4e-7)

@@ -1,4 +1,4 @@
-"""Compiling a module with LLVM, and registering its handler with XLA."""
+"""Compiling a module with LLVM, and linking it into this process."""
 
 import ctypes
 import functools
@@ -7,7 +7,6 @@ import itertools
 import threading
 from typing import Any
 
-import jax
 from llvmlite import binding
 
 from graphlab.kernels.emitting import handler, team
@@ -92,13 +91,11 @@ def _runtime() -> dict[str, int]:
     return {name: library[name] for name in names}
 
 
-def register(text: str, machine: Machine) -> str:
-    """The name under which XLA knows this kernel. Any process gives it the same one."""
+def handler_of(text: str, machine: Machine) -> tuple[str, Any]:
+    """A kernel's name, which is the same in every process, and its compiled handler."""
     identity = f"{machine.cpu} {sorted(machine.features)} {text}"
     name = f"graphlab_kernel_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
     with _lock:
         if name not in _libraries:
             _libraries[name] = _link(text, machine, _runtime(), handler.NAME)
-        pointer = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(_libraries[name][handler.NAME])
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(pointer), platform="cpu")
-    return name
+    return name, ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(_libraries[name][handler.NAME])

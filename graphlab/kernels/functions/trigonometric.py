@@ -20,18 +20,44 @@ def _quadrant(x: Expr) -> tuple[Expr, Expr, Expr]:
     first, *others = _QUARTER_TURN
     for part in (first, sum(others)) if x.dtype == F32 else _QUARTER_TURN:
         rest = fma(whole, -part, rest)
-    r = ex.convert(rest, x.dtype)
+    sine, cosine = _near_zero(ex.convert(rest, x.dtype))
+    return turns, select(equal(x, 0), x, sine), cosine
+
+
+def _near_zero(r: Expr) -> tuple[Expr, Expr]:
     square = r * r
     sine = with_sign(fma(r * square, polynomial(coefficients.SIN, square), r), r)
     cosine = fma(square, fma(square, polynomial(coefficients.COS, square), -0.5), 1)
-    return turns, select(equal(x, 0), x, sine), cosine
+    return sine, cosine
+
+
+def _turned(turns: Expr, sine: Expr, cosine: Expr) -> Expr:
+    """The sine of an angle that is some quarter turns further on."""
+    value = select(equal(turns & 1, 0), sine, cosine)
+    return select(equal(turns & 2, 0), value, -value)
 
 
 def _wave(x: Expr, name: str, lead: int) -> Expr:
     turns, sine, cosine = _quadrant(x)
-    value = select(equal((turns + lead) & 1, 0), sine, cosine)
-    value = select(equal((turns + lead) & 2, 0), value, -value)
-    return _unless_large(x, name, value)
+    return _unless_large(x, name, _turned(turns + lead, sine, cosine))
+
+
+def _wave_of_half_turns(x: Expr, lead: int) -> Expr:
+    rest = x - 2 * ex.unary("roundeven", x * 0.5)  # Both reductions are exact.
+    whole, turns = nearest(rest, 2.0)
+    return _turned(turns + lead, *_near_zero(fma(whole, -0.5, rest) * math.pi))
+
+
+@Formula
+def sinpi(x: Expr) -> Expr:
+    value = _wave_of_half_turns(x, 0)
+    return select(equal(value, 0), with_sign(value, x), value)
+
+
+@Formula
+def cospi(x: Expr) -> Expr:
+    value = _wave_of_half_turns(x, 1)
+    return select(equal(value, 0), 0, value)
 
 
 def _unless_large(x: Expr, name: str, value: Expr) -> Expr:

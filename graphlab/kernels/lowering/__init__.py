@@ -9,6 +9,7 @@ from graphlab.kernels.lowering import (  # noqa: F401
     linear_algebra,
     random,
     reductions,
+    reflections,
     sorting,
     sparse,
     views,

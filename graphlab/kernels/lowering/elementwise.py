@@ -70,6 +70,17 @@ def in_total_order(x: Expr) -> Expr:
     return bits ^ ((bits >> (8 * x.dtype.itemsize - 1)) & ex.limits(bits.dtype)[1])
 
 
+def _next_after(x: Expr, towards: Expr) -> Expr:
+    """On the bits alone, since the processor takes a subnormal number for zero."""
+    here, there = in_total_order(x), in_total_order(towards)
+    bits, sign = ex.bitcast(x, here.dtype), ex.limits(here.dtype)[0]
+    moved = select((here < there) ^ (here < 0), bits + 1, bits - 1)
+    target = ex.bitcast(towards, here.dtype)
+    from_zero = select(equal(target & ~sign, 0), target, (target & sign) | 1)
+    result = select(equal(here, there), target, select(equal(bits & ~sign, 0), from_zero, moved))
+    return select(ex.is_nan(x) | ex.is_nan(towards), math.nan, ex.bitcast(result, x.dtype))
+
+
 def _formulas(module: Any, names: str) -> dict[str, Callable[..., Expr]]:
     return {name: getattr(module, name) for name in names.split()}
 
@@ -77,7 +88,7 @@ def _formulas(module: Any, names: str) -> dict[str, Callable[..., Expr]]:
 _REAL: dict[str, Callable[..., Expr]] = {
     **_formulas(exponential, "exp exp2 expm1 log log1p logistic cbrt"),
     **_formulas(exponential, "sinh cosh tanh asinh acosh atanh"),
-    **_formulas(trigonometric, "sin cos tan asin acos atan atan2"),
+    **_formulas(trigonometric, "sin cos tan sinpi cospi asin acos atan atan2"),
     **_formulas(special, "erf erfc erf_inv lgamma digamma"),
     **_formulas(operator, "abs neg lt le gt ge xor"),
     **{name: functools.partial(ex.unary, name) for name in ("floor", "ceil", "sqrt")},
@@ -95,6 +106,7 @@ _REAL: dict[str, Callable[..., Expr]] = {
     "one_minus_square": lambda x: (1 - x) * (1 + x),
     "rsqrt": lambda x: 1 / sqrt(x),
     "log2": lambda x: exponential.log(x) / exponential.LN2,
+    "nextafter": _next_after,
     "sign": _sign,
     "is_finite": lambda x: abs(x) < math.inf,
     "eq": equal,
@@ -159,6 +171,8 @@ def pointwise(writer: Writer, node: Node, fn: Callable[..., Element], *operands:
 
 
 def _is_tabled(node: Node) -> bool:
+    if node.op == "nextafter" and node.output.dtype == jnp.bfloat16:
+        return False
     return node.op in _table(node) and node.params.get("out_dtype") is None
 
 

@@ -26,7 +26,7 @@ def _expands(node: Node) -> bool:
 
 @lowers(
     "random_gamma igamma igammac igamma_grad_a regularized_incomplete_beta bessel_i0e bessel_i1e "
-    "lu_pivots_to_permutation",
+    "lu_pivots_to_permutation qr",
     when=_expands,
 )
 def _expanded(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:

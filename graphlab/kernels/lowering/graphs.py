@@ -31,7 +31,7 @@ class Lowered(NamedTuple):
     """A program, whose operands are the inputs of its graph and then the `constants`."""
 
     statements: list[Statement]
-    constants: list[Any]
+    constants: list[Captured]
 
 
 def _external(value: Value, **position: int) -> Buffer:
@@ -45,7 +45,7 @@ class _GraphLowering(Lowering):
     def __init__(self, inputs: int) -> None:
         super().__init__()
         self.inputs = inputs
-        self.constants: list[Any] = []
+        self.constants: list[Captured] = []
         self.known: dict[tuple[int, Any], Tensor] = {}
 
     def graph(self, graph: Graph, operands: Sequence[Tensor]) -> list[Tensor]:
@@ -91,7 +91,7 @@ class _GraphLowering(Lowering):
         if isinstance(value, Const) and (value.dtype,) == scalar_types(value.dtype):
             data = np.ascontiguousarray(value.numpy()).reshape(value.shape)
             return held_in([Buffer(value.shape, value.dtype, data=data, origin=value.data)])
-        self.constants.append(value.data)
+        self.constants.append(value)
         return self.operand(value, self.inputs + len(self.constants) - 1)
 
     def result(self, value: Value, x: Tensor, position: int) -> None:
