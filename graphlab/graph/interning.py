@@ -27,5 +27,3 @@ def held_once(array: Any) -> Any:
         return earlier
     _held[key] = array
     return array
-
-

@@ -45,7 +45,9 @@ class Kernel:
         """The kernel in LLVM's IR."""
         operands = len(self.graph.inputs) + len(self.constants) + len(self.passed)
         with expressions.apart():
-            module = statements.emit(self.statements, self.memory, operands, len(self.graph.outputs), self.machine)
+            module = statements.emit(
+                self.statements, self.memory, operands, len(self.graph.outputs), self.machine
+            )
         return machine_code.source(module, self.machine)
 
     @cached
@@ -65,8 +67,14 @@ class Kernel:
         return {operand: result for operand, result in pairs if None not in (operand, result)}  # type: ignore[misc]
 
     def operands(self, inputs: Sequence[Any]) -> list[Any]:
-        arrays = zip([*inputs, *(c.data for c in self.constants)], [*self.graph.inputs, *self.constants], strict=True)
+        arrays = zip(
+            [*inputs, *(c.data for c in self.constants)],
+            [*self.graph.inputs, *self.constants],
+            strict=True,
+        )
         plain = [jax.random.key_data(x) if is_key(value.dtype) else x for x, value in arrays]
+        read = {buffer.operand for buffer in count_uses(self.statements)}
+        plain = [x if at in read else np.uint8(0) for at, x in enumerate(plain)]
         return [*plain, *map(as_operand, self.passed)]
 
     def __call__(self, *inputs: Any) -> list[Any]:
@@ -75,7 +83,9 @@ class Kernel:
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
         call = jax.ffi.ffi_call(name, self.result_types, input_output_aliases=self.aliases)
         results = zip(call(*self.operands(inputs)), self.graph.outputs, strict=False)
-        return [jax.random.wrap_key_data(y, dtype=v.dtype) if is_key(v.dtype) else y for y, v in results]
+        return [
+            jax.random.wrap_key_data(y, dtype=v.dtype) if is_key(v.dtype) else y for y, v in results
+        ]
 
     def __repr__(self) -> str:
         nodes = sum(not node.fused for node in self.graph.walk())

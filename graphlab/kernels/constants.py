@@ -15,7 +15,9 @@ _LARGEST_EMBEDDED = 2**14
 
 def passed_constants(statements: Sequence[Statement], first: int) -> list[Buffer]:
     """Make the large constants operands, from the position `first` on."""
-    large = [b for b in count_uses(statements) if b.data is not None and b.nbytes > _LARGEST_EMBEDDED]
+    large = [
+        b for b in count_uses(statements) if b.data is not None and b.nbytes > _LARGEST_EMBEDDED
+    ]
     for position, buffer in enumerate(large, first):
         buffer.operand = position
     return large
@@ -27,5 +29,10 @@ def as_operand(buffer: Buffer) -> Any:
     if buffer.origin is not None and buffer.data.flags.c_contiguous:
         return buffer.origin
     cpu = jax.local_devices(backend="cpu")[0]
-    with compat.eagerly(), jax.enable_x64(True), jax.default_device(cpu), jax.transfer_guard("allow"):
+    with (
+        compat.eagerly(),
+        jax.enable_x64(True),
+        jax.default_device(cpu),
+        jax.transfer_guard("allow"),
+    ):
         return held_once(jax.device_put(np.ascontiguousarray(buffer.data)))

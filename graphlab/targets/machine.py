@@ -53,7 +53,7 @@ class Machine:
             return 0.0
         if working_set <= self.l2_bytes:
             return self.cycle_seconds / 48
-        return self.cycle_seconds / (16 if working_set <= self.l3_bytes / 2 else 5)
+        return self.cycle_seconds / (16 if working_set <= self.l3_bytes else 6)
 
 
 @functools.cache

@@ -72,7 +72,11 @@ def _run(run: Run) -> str:
         summaries.headline(run)
         + (figure(panels, 8.6, 3.1) if changed else "")
         + markup.folded(f"{count(changed, 'step')} changed the graph", summaries.steps(run))
-        + (markup.folded(count(len(run.kernels), "kernel"), summaries.kernels(run)) if run.kernels else "")
+        + (
+            markup.folded(count(len(run.kernels), "kernel"), summaries.kernels(run))
+            if run.kernels
+            else ""
+        )
         + markup.folded(f"{count(len(run.declined), 'match')} declined", summaries.declined(run))
     )
 

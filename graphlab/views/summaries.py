@@ -77,7 +77,11 @@ def kernels(run: Run) -> str:
             + markup.heading("Schedule")
             + markup.code(_head(kernel.schedule))
             + markup.heading("Assembly")
-            + (markup.code(_head(kernel.assembly)) if shown else markup.note(f"See run.kernels[{at}].assembly.")),
+            + (
+                markup.code(_head(kernel.assembly))
+                if shown
+                else markup.note(f"See run.kernels[{at}].assembly.")
+            ),
         )
         for at, kernel in enumerate(run.kernels)
         for shown in [at < _MOST_LISTINGS and kernel.graph.size <= _LARGEST_LISTED]
@@ -86,7 +90,12 @@ def kernels(run: Run) -> str:
 
 def _head(text: str) -> str:
     lines = text.splitlines()
-    return "\n".join([*lines[:_MOST_LINES], *[f"... {len(lines) - _MOST_LINES} more lines"] * (len(lines) > _MOST_LINES)])
+    return "\n".join(
+        [
+            *lines[:_MOST_LINES],
+            *[f"... {len(lines) - _MOST_LINES} more lines"] * (len(lines) > _MOST_LINES),
+        ]
+    )
 
 
 def timings(times: Comparison) -> str:

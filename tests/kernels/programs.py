@@ -6,6 +6,7 @@ import numpy as np
 from jax import lax
 from jax.experimental import sparse
 
+from graphlab.graph import compat
 from tests.kernels.support import integers
 from tests.support import normal
 
@@ -232,7 +233,9 @@ def solves(a, b):
 def triangular_solves(a, b):
     names = "left_side", "lower", "transpose_a", "unit_diagonal"
     options = [map(bool, (*bits, sum(bits) == 2)) for bits in np.ndindex(2, 2, 2)]
-    return [lax.linalg.triangular_solve(a, b, **dict(zip(names, o, strict=True))) for o in options]
+    options = [dict(zip(names, values, strict=True)) for values in options]
+    held = [o for o in options if o["left_side"] or not compat.XLA_SOLVES_FROM_THE_RIGHT_SPREAD_NAN]
+    return [lax.linalg.triangular_solve(a, b, **each) for each in held]
 
 
 @program(HOSTILE[:, None], HOSTILE[None])
@@ -359,3 +362,8 @@ def neighbouring_floats(x):
 @program(abs(X) + 0.1, abs(Y))
 def expansions(a, x):
     return lax.igamma(a, x), lax.bessel_i0e(x), lax.betainc(a, a[::-1], jnp.tanh(x))
+
+
+@program(normal(300, 70), X)
+def every_width(x, unused):
+    return [(x[:, :n].sum(1), x[0, :n].max(), x[1, : 2 * n : 2] + 1) for n in range(1, 36)]

@@ -117,13 +117,14 @@ def test_avx2_gives_the_same_results(name):
     ("triple", "cpu", "features", "instruction"),
     [
         ("aarch64-unknown-linux-gnu", "neoverse-n1", {"neon"}, "fmla"),
-        ("x86_64-unknown-linux-gnu", "skylake-avx512", {"avx512f", "avx512vl", "fma"}, "%zmm"),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", {"64bit", "avx512f", "avx512vl"}, "%zmm"),
     ],
 )
 def test_it_compiles_for_other_machines(triple, cpu, features, instruction):
     from graphlab.kernels.emitting import handler, machine_code
 
-    other = targets.Machine(triple, cpu, frozenset(features), cores=64)
+    own = targets.host().features if triple == targets.host().triple else frozenset()
+    other = targets.Machine(triple, cpu, own | features, cores=64)
     graph = graph_of(busy, normal(64, 64), normal(6000, 64))
     assert instruction in kernels.plan(graph, other).assembly
     assert handler.ENTER in machine_code.assembly(machine_code.source(handler.runtime(other), other), other)

@@ -63,7 +63,9 @@ class NestEmitter:
         done = 0
         if self.nest.count is not None and axis in self.nest.reduced:
             self.values.compute(ex.in_order([self.nest.count]), {})
-            stop = Instructions(function).convert(self.values.read(self.nest.count, {}, 1), I32, I64)
+            stop = Instructions(function).convert(
+                self.values.read(self.nest.count, {}, 1), I32, I64
+            )
             carried, done = (
                 list(
                     zip(
@@ -154,7 +156,9 @@ class NestEmitter:
                 expr, point, self.across_lanes(expr, total, lanes) if across else total
             )
 
-    def add_term(self, reduction: Expr, term: tuple[Expr, ...], point: Point, total: str, lanes: int) -> str:
+    def add_term(
+        self, reduction: Expr, term: tuple[Expr, ...], point: Point, total: str, lanes: int
+    ) -> str:
         kind, dtype, present = reduction.attr[0], reduction.dtype, self.values.lanes
         code, neutral = Instructions(self.function, lanes), identity(kind, dtype).attr
         factors = [self.values.read(x, point, present) for x in term]

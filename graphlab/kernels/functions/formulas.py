@@ -29,7 +29,12 @@ class Formula:
         with ex.apart():
             parameters = tuple(ex.make("parameter", t, (), at) for at, t in enumerate(dtypes))
             exprs = ex.in_order([self.inline(*parameters)])
-        return Body(f"{self.inline.__name__}_{dtypes[0]}", parameters, tuple(exprs), instruction_count(exprs))
+        return Body(
+            f"{self.inline.__name__}_{dtypes[0]}",
+            parameters,
+            tuple(exprs),
+            instruction_count(exprs),
+        )
 
     def __call__(self, *args: Expr) -> Expr:
         return ex.make("call", self.body(tuple(a.dtype for a in args)).exprs[-1].dtype, args, self)

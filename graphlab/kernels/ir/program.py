@@ -275,7 +275,9 @@ def nests(statements: Sequence[Statement]) -> list[Nest]:
 
 def count_uses(statements: Sequence[Statement]) -> collections.Counter[Buffer]:
     """For each buffer, how many of the nests, loops and branches refer to it themselves."""
-    uses = collections.Counter(b for nest in nests(statements) for b in {**nest.reads, **nest.writes})
+    uses = collections.Counter(
+        b for nest in nests(statements) for b in {**nest.reads, **nest.writes}
+    )
     uses.update(s.flag for s in walk(statements) if isinstance(s, Compound) and s.flag)
     return uses
 

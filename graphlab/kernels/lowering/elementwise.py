@@ -71,13 +71,12 @@ def in_total_order(x: Expr) -> Expr:
 
 
 def _next_after(x: Expr, towards: Expr) -> Expr:
-    """On the bits alone, since the processor takes a subnormal number for zero."""
     here, there = in_total_order(x), in_total_order(towards)
     bits, sign = ex.bitcast(x, here.dtype), ex.limits(here.dtype)[0]
     moved = select((here < there) ^ (here < 0), bits + 1, bits - 1)
     target = ex.bitcast(towards, here.dtype)
     from_zero = select(equal(target & ~sign, 0), target, (target & sign) | 1)
-    result = select(equal(here, there), target, select(equal(bits & ~sign, 0), from_zero, moved))
+    result = select(equal(x, towards), target, select(equal(bits & ~sign, 0), from_zero, moved))
     return select(ex.is_nan(x) | ex.is_nan(towards), math.nan, ex.bitcast(result, x.dtype))
 
 

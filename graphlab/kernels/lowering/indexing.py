@@ -81,7 +81,9 @@ def _place(
     """
     index, inside = list(offsets), ex.const(True, BOOL)
     for column, dim in enumerate(indexed):
-        start, fits = clamped_start(indices.read((*batch, ex.const(column))), whole[dim] - sizes[dim])
+        start, fits = clamped_start(
+            indices.read((*batch, ex.const(column))), whole[dim] - sizes[dim]
+        )
         index[dim], inside = index[dim] + start, inside & fits
     for dim, source in paired:
         index[dim] = batch[source]

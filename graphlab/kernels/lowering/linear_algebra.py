@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 
-from graphlab.graph import Node
+from graphlab.graph import Node, compat
 from graphlab.kernels.functions.formulas import sqrt
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import BOOL, I32, Expr, equal, select
@@ -55,14 +55,19 @@ def _cholesky(writer: Writer, node: Node, a: Tensor) -> Tensor:
             lambda total: stores(column, at, a.read((*b, i, j)) - total),
         )
         pivot = column.read((*b, j))
+        positive = pivot > 0 if compat.XLA_CHOLESKY_FAILS_ON_NAN else ~(pivot <= 0)
         root = writer.compute(tuple(batch), lambda _: sqrt(pivot)).read(tuple(b))
-        writer.update(tuple(b), stores(definite, b, definite.read(tuple(b)) & ~(pivot <= 0)))
+        writer.update(tuple(b), stores(definite, b, definite.read(tuple(b)) & positive))
         value = select(i > j, column.read(at) * (1 / root), select(i < j, 0, root))
         writer.update(at, stores(factor, (*b, i, j), value))
     return Tensor(a.shape, lambda at: select(definite.read(at[:-2]), factor.read(at), math.nan), 1)
 
 
-@lowers("triangular_solve", when=_is_small)
+def _is_plain_substitution(node: Node) -> bool:
+    return _is_small(node) and (node.params["left_side"] or not compat.XLA_SOLVES_FROM_THE_RIGHT_SPREAD_NAN)
+
+
+@lowers("triangular_solve", when=_is_plain_substitution)
 def _triangular_solve(writer: Writer, node: Node, a: Tensor, b: Tensor) -> Tensor:
     """Substitution. A solve from the right is one from the left, with everything transposed."""
     left, n = node.params["left_side"], a.shape[-1]
@@ -103,9 +108,10 @@ def _lu(writer: Writer, node: Node, matrix: Tensor) -> list[Tensor]:
     pivots = writer.new(order.shape, [I32])
     with writer.loop(n) as k:
 
-        def size(b: Index, i: Expr) -> Expr:  # A NaN is never chosen over a number.
+        def size(b: Index, i: Expr) -> Expr:
             magnitude = abs(a.read((*b, i, k)))
-            return select((i >= k) & (magnitude >= 0), magnitude, -1)
+            nan = select(equal(i, k), math.inf, ex.like(magnitude, -1))  # It stays, but is not chosen.
+            return select(i >= k, select(ex.is_nan(magnitude), nan, magnitude), -1)
 
         largest = writer.shared(
             reduction(writer, "max", batch, (n,), lambda b, r: size(b, r[0]), dtype)
@@ -122,7 +128,10 @@ def _lu(writer: Writer, node: Node, matrix: Tensor) -> list[Tensor]:
 
         def ratio(at: Index) -> Expr:  # Like LAPACK, leave a column of zeros as it is.
             pivot = top.read((*at[:-1], k))
-            return a.read((*at, k)) / select(equal(pivot, 0), 1, pivot)  # type: ignore[no-any-return]
+            if not compat.XLA_LU_SKIPS_A_NAN_PIVOT:
+                return a.read((*at, k)) / select(equal(pivot, 0), 1, pivot)
+            scaled = a.read((*at, k)) / select(abs(pivot) > 0, pivot, 1)
+            return select(equal(abs(pivot), math.inf), 0, scaled)
 
         ratios = writer.compute((*batch, n), ratio)
         *b, i, j = at = point(a.shape)  # type: ignore[assignment]

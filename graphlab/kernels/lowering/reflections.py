@@ -20,16 +20,22 @@ def _is_small(node: Node) -> bool:
     return small and node.inputs[0].dtype in (F32, F64) and all(v.size for v in node.inputs)
 
 
-def _reflect(writer: Writer, x: Tensor, vectors: Tensor, taus: Tensor, k: Expr, first: Expr | int) -> None:
+def _reflect(
+    writer: Writer, x: Tensor, vectors: Tensor, taus: Tensor, k: Expr, first: Expr | int
+) -> None:
     """Apply reflection `k` to the columns of `x` from `first` on. Its vector is 1 at `k`."""
     *batch, rows, columns = x.shape
-    vector = writer.compute((*batch, rows), lambda at: select(at[-1] > k, vectors.read((*at, k)), 1))
+    vector = writer.compute(
+        (*batch, rows), lambda at: select(at[-1] > k, vectors.read((*at, k)), 1)
+    )
 
     def term(at: Index, over: Index) -> Expr:
         (*b, j), (i,) = at, over
         return select(i >= k, vector.read((*b, i)) * x.read((*b, i, j)), 0)
 
-    sums = writer.shared(reduction(writer, "add", (*batch, columns), (rows,), term, x.buffers[0].dtype))
+    sums = writer.shared(
+        reduction(writer, "add", (*batch, columns), (rows,), term, x.buffers[0].dtype)
+    )
     *b, i, j = at = point(x.shape)
     tau, old = taus.read((*b, k)), x.read(at)
     new = ex.fma(-tau * sums.read((*b, j)), vector.read((*b, i)), old)
@@ -72,7 +78,12 @@ def _factorise(writer: Writer, node: Node, matrix: Tensor) -> list[Tensor]:
 
 
 def _times_q(writer: Writer, x: Tensor, vectors: Tensor, taus: Tensor, transpose: bool) -> Tensor:
-    vectors, taus, x, count = writer.shared(vectors), writer.shared(taus), writer.copy(x), taus.shape[-1]
+    vectors, taus, x, count = (
+        writer.shared(vectors),
+        writer.shared(taus),
+        writer.copy(x),
+        taus.shape[-1],
+    )
     with writer.loop(count) as step:
         _reflect(writer, x, vectors, taus, step if transpose else count - 1 - step, 0)
     return x
@@ -89,4 +100,6 @@ def _apply_q(writer: Writer, node: Node, vectors: Tensor, taus: Tensor, x: Tenso
     if node.params["left"]:
         return _times_q(writer, x, vectors, taus, node.params["transpose"])
     swap = (*range(len(x.shape) - 2), len(x.shape) - 1, len(x.shape) - 2)
-    return transposed(_times_q(writer, transposed(x, swap), vectors, taus, not node.params["transpose"]), swap)
+    return transposed(
+        _times_q(writer, transposed(x, swap), vectors, taus, not node.params["transpose"]), swap
+    )

@@ -12,9 +12,16 @@ from graphlab.kernels.lowering.writer import Writer, stores
 def _is_plain_product(node: Node) -> bool:
     data, columns, _, dense = node.inputs
     contracted, batch = node.params["dimension_numbers"]
-    plain = [*map(list, contracted)] == [[1], [0]] and not any(batch) and data.ndim == columns.ndim == 1
+    plain = (
+        [*map(list, contracted)] == [[1], [0]] and not any(batch) and data.ndim == columns.ndim == 1
+    )
     filled = all(value.size for value in (*node.inputs, node.output))
-    return plain and filled and data.dtype == dense.dtype == node.output.dtype and data.dtype in (ex.F32, ex.F64)
+    return (
+        plain
+        and filled
+        and data.dtype == dense.dtype == node.output.dtype
+        and data.dtype in (ex.F32, ex.F64)
+    )
 
 
 @lowers("bcsr_dot_general", when=_is_plain_product)

@@ -213,7 +213,9 @@ def padded(writer: Writer, x: Tensor, fill: Element, config: Sequence[Sequence[i
         for begin, end in (0, start), (start + size, shape[dim]):
             border = filled((*kept[:dim], end - begin, *shape[dim + 1 :]), fill)
             with writer.outside_loops() if is_constant else contextlib.nullcontext():
-                _place(writer, target, border, (*starts[:dim], begin, *[0] * (len(shape) - dim - 1)))
+                _place(
+                    writer, target, border, (*starts[:dim], begin, *[0] * (len(shape) - dim - 1))
+                )
     writer.define(at, target, to, x.read(at))
     return target
 

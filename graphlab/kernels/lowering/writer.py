@@ -55,7 +55,9 @@ class _Open:
         size = self.size + instruction_count(nest.exprs)
         if self.reduced:
             return bool(shared) and size <= _LARGEST_EPILOGUE
-        related = shared or self.reads.intersection(nest.reads) or self.writes.intersection(nest.writes)
+        related = (
+            shared or self.reads.intersection(nest.reads) or self.writes.intersection(nest.writes)
+        )
         small = math.prod(axis.extent for axis in self.axes) < _SMALL
         return not self.axes or (size <= _LARGEST_NEST and (bool(related) or small))
 

@@ -53,8 +53,13 @@ def _split_reductions(group: Group, model: CostModel) -> list[Statement]:
             shape = (every.extent, *(axis.extent for axis in nest.axes))
             minor = 1 + nest.axes.index(nest.vector) if nest.vector in nest.axes[:-1] else None
             parts = {e: Buffer(shape, e.dtype, minor=minor) for e in nest.exprs if e.op == "reduce"}
-            totals = {e: reduce(e.attr[0], load(part, (every, *nest.axes)), (every,)) for e, part in parts.items()}
-            endings.append(choose_vector(Nest(nest.axes, substitute(nest, totals), (every,)), model))
+            totals = {
+                e: reduce(e.attr[0], load(part, (every, *nest.axes)), (every,))
+                for e, part in parts.items()
+            }
+            endings.append(
+                choose_vector(Nest(nest.axes, substitute(nest, totals), (every,)), model)
+            )
             stores = [Store(part, (group.counter, *nest.axes), e) for e, part in parts.items()]
             axis, nest = cuts.pop(nest), nest.replace(stores=tuple(stores))
             cuts[nest] = axis
@@ -95,7 +100,9 @@ class _Carver:
         return lambda at: Access(part, (*at[:dim], at[dim] - start * scale, *at[dim + 1 :]))
 
     def tile(self, start: Expr, size: int) -> list[Statement]:
-        moves = {buffer: self.shrunk(buffer, start, size) for buffer in (*self.private, *self.snapshots)}
+        moves = {
+            buffer: self.shrunk(buffer, start, size) for buffer in (*self.private, *self.snapshots)
+        }
 
         def moved(buffer: Buffer) -> Buffer:
             return moves[buffer](()).buffer
@@ -104,13 +111,19 @@ class _Carver:
             if isinstance(statement, Nest):
                 return [self.nest(statement, start, size, moves)]
             assert isinstance(statement, Compound)
-            return [statement.replace(flag=moved(statement.flag)) if statement.flag in moves else statement]
+            return [
+                statement.replace(flag=moved(statement.flag))
+                if statement.flag in moves
+                else statement
+            ]
 
         body = transform(self.group.bodies[0], change)
         if not self.snapshots:
             return body
         own = list(map(moved, self.snapshots))
-        handing_on = _if(ex.minimum(self.group.counter, 1), self.copies(own, list(self.snapshots)), [])
+        handing_on = _if(
+            ex.minimum(self.group.counter, 1), self.copies(own, list(self.snapshots)), []
+        )
         return [*self.copies(list(self.snapshots.values()), own), *body, *handing_on]
 
     def nest(self, nest: Nest, start: Expr, size: int, moves: dict[Buffer, Move]) -> Nest:
@@ -137,10 +150,18 @@ class _Carver:
         body = self.tile(ex.minimum(counter, whole - 1) * size, size)
         if rest:
             body = _if(counter // whole, body, self.tile(ex.const(whole * size), rest))
-        return [*self.copies(list(self.snapshots), list(self.snapshots.values())), Loop((body,), counter, parallel)]
+        return [
+            *self.copies(list(self.snapshots), list(self.snapshots.values())),
+            Loop((body,), counter, parallel),
+        ]
 
 
 def carve(statements: list[Statement], model: CostModel, *, parallel: bool) -> list[Statement]:
-    statements = transform(statements, lambda s: _split_reductions(s, model) if isinstance(s, Group) else [s])
+    statements = transform(
+        statements, lambda s: _split_reductions(s, model) if isinstance(s, Group) else [s]
+    )
     uses = count_uses(statements)
-    return transform(statements, lambda s: _Carver(s, uses, model).loop(parallel) if isinstance(s, Group) else [s])
+    return transform(
+        statements,
+        lambda s: _Carver(s, uses, model).loop(parallel) if isinstance(s, Group) else [s],
+    )

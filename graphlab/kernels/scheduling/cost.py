@@ -129,7 +129,11 @@ class Profile:
             for (axes, serial), cycles in work.items()
         ]
         inner = [e for e in nest.exprs if e.op == "load" and not e.axes.isdisjoint(nest.reduced)]
-        self.factors = [(e.axes, e.attr.buffer.size, e.dtype.itemsize) for e in inner if not own <= e.axes and not e.axes.isdisjoint(nest.axes)]
+        self.factors = [
+            (e.axes, e.attr.buffer.size, e.dtype.itemsize)
+            for e in inner
+            if not own <= e.axes and not e.axes.isdisjoint(nest.axes)
+        ]
         self._strides: dict[Expr | None, list[Stride]] = {None: []}
 
     def points(self, axes: frozenset[Expr]) -> float:
@@ -243,7 +247,11 @@ class CostModel:
                     [n / axis.extent for axis, n in cut.items() if axis in axes]
                 )
         seconds = cycles * self.machine.cycle_seconds
-        if profile.factors and nest.count is None and (resident := 1.5 * profile.resident_bytes(cut)) > self.machine.l2_bytes:
+        if (
+            profile.factors
+            and nest.count is None
+            and (resident := 1.5 * profile.resident_bytes(cut)) > self.machine.l2_bytes
+        ):
             points = math.prod([cut.get(axis, axis.extent) for axis in profile.every])
             seconds += points * _REREAD_BYTES * self.machine.seconds_per_byte(resident)
         return seconds

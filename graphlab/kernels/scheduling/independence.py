@@ -112,7 +112,9 @@ class Cutting:
                 )
                 may = not forwards and any(map(self.dims.get, nest.writes))
                 axes = nest.reduced if votes.issuperset(nest.writes) else nest.axes
-                if not ((must or may) and any(self.cut(nest, a, last=a in nest.reduced) for a in axes)):
+                if not (
+                    (must or may) and any(self.cut(nest, a, last=a in nest.reduced) for a in axes)
+                ):
                     if must:
                         return False
                     left.append(nest)

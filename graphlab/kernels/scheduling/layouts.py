@@ -43,7 +43,9 @@ def _placed(
 def _needless_move(buffer: Buffer, dim: int, lanes: int, machine: Machine) -> int:
     """The elements of a large buffer whose rows would fill vectors too, and are better streamed."""
     last = next(d for d in reversed(range(len(buffer.shape))) if buffer.shape[d] > 1)
-    needless = dim != last and buffer.shape[last] >= 2 * lanes and buffer.nbytes > machine.l2_bytes / 2
+    needless = (
+        dim != last and buffer.shape[last] >= 2 * lanes and buffer.nbytes > machine.l2_bytes / 2
+    )
     return buffer.size * needless
 
 
@@ -86,11 +88,7 @@ def choose_layouts(statements: list[Statement], model: CostModel) -> None:
     plain = {
         b: minor_of(b) for options in choices for option in options for b, _, _ in option.wishes
     }
-    free = {
-        b
-        for b in plain
-        if b.is_scratch and sum(n > 1 for n in b.shape) > 1
-    }
+    free = {b for b in plain if b.is_scratch and sum(n > 1 for n in b.shape) > 1}
     fixed = {buffer: dim for buffer, dim in plain.items() if buffer not in free}
 
     def best(minors: dict[Buffer, int | None]) -> list[_Option]:

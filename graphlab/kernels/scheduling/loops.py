@@ -93,7 +93,9 @@ def _register_tile(
     vector = nest.vector
     terms = ex.in_order(expr.args[0] for expr in nest.exprs if expr.op == "reduce")
     reductions = sum(expr.op == "reduce" for expr in nest.exprs)
-    room = max(1, min(machine.registers * 3 // 4 // reductions, 160 // (instruction_count(terms) or 1)))
+    room = max(
+        1, min(machine.registers * 3 // 4 // reductions, 160 // (instruction_count(terms) or 1))
+    )
     wide = [expr for expr in terms if expr.op == "load" and (vector is None or vector in expr.axes)]
     others = [axis for axis in nest.axes if axis is not vector and extents[axis] > 1]
     sharing = [axis for axis in others if any(axis not in load.axes for load in wide)]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from graphlab.kernels.ir.program import Branch, Buffer, Loop, Statement, count_uses, walk
 
 ALIGNMENT = 64
-_LARGEST_LOCAL, _MOST_LOCALS = 128, 512
+_LARGEST_LOCAL, _MOST_LOCALS = 32, 2048
+"""Bytes, and buffers. LLVM fails on some larger arrays that it tries to keep as one vector."""
 
 
 def lifetimes(statements: Sequence[Statement]) -> dict[Buffer, tuple[int, int]]:

@@ -23,7 +23,11 @@ _SECOND_BODY = 1.06
 
 class TileTimes:
     def __init__(
-        self, statements: Sequence[Statement], cutting: Cutting, uses: collections.Counter[Buffer], model: CostModel
+        self,
+        statements: Sequence[Statement],
+        cutting: Cutting,
+        uses: collections.Counter[Buffer],
+        model: CostModel,
     ) -> None:
         self.cutting, self.model, self.machine = cutting, model, model.machine
         self.nests = list(with_trips(statements))
@@ -38,11 +42,16 @@ class TileTimes:
                     writes[buffer] += trips * (buffer in nest.writes)
                 elif buffer in cutting.unfinished and cutting.cuts[nest] in nest.reduced:
                     self.partial_bytes += count
-                elif any(b is buffer and cutting.cuts.get(nest) in ex.axes_of(at) for b, at in nest.accesses):
+                elif any(
+                    b is buffer and cutting.cuts.get(nest) in ex.axes_of(at)
+                    for b, at in nest.accesses
+                ):
                     self.shared_seconds += trips * count * rate(2 * count)  # As for a stencil.
                 else:
                     self.whole_seconds += trips * count * rate(count)
-        shared = {b: min(n, b.nbytes) for b, n in moved.items() if not b.is_scratch or inside[b] < uses[b]}
+        shared = {
+            b: min(n, b.nbytes) for b, n in moved.items() if not b.is_scratch or inside[b] < uses[b]
+        }
         self.working_set = peak_bytes(statements, moved)
         self.cached_bytes = sum(moved.values()) - sum(shared.values())
         self.shared_seconds += sum(shared.values()) * rate(2 * sum(shared.values()))
@@ -56,7 +65,11 @@ class TileTimes:
         return count, buffer.nbytes / count / self.cutting.extent
 
     def of_tile(self, size: int) -> float:
-        share, cuts, rate = size / self.cutting.extent, self.cutting.cuts, self.machine.seconds_per_byte
+        share, cuts, rate = (
+            size / self.cutting.extent,
+            self.cutting.cuts,
+            self.machine.seconds_per_byte,
+        )
         seconds = self.whole_seconds + share * self.shared_seconds
         seconds += share * self.cached_bytes * rate(1.5 * share * self.working_set)
         for nest, trips in self.nests:
@@ -71,7 +84,9 @@ class TileTimes:
             splits_lines = machine.cores > 1 and bool(size * unit_bytes % ALIGNMENT)
             cycles += runs * (_RUN_CYCLES + _SHARED_LINE_CYCLES * min(writes, 1) * splits_lines)
         count = -(-extent // size)
-        waves = -(-count // machine.cores) + 0.25 * (machine.cores > 1)  # Threads never end together.
+        waves = -(-count // machine.cores) + 0.25 * (
+            machine.cores > 1
+        )  # Threads never end together.
         partials = 2 * count * self.partial_bytes
         seconds = waves * (self.of_tile(size) + cycles * machine.cycle_seconds)
         seconds += partials * machine.seconds_per_byte(max(partials, 2 * machine.l2_bytes))
@@ -80,9 +95,15 @@ class TileTimes:
     def best(self) -> tuple[float, int]:
         """The least time, and the size that gives it."""
         extent, cores = self.cutting.extent, self.machine.cores
-        divisors = [n for d in range(1, math.isqrt(extent) + 1) if not extent % d for n in (d, extent // d)]
+        divisors = [
+            n for d in range(1, math.isqrt(extent) + 1) if not extent % d for n in (d, extent // d)
+        ]
         aligned = [n for n in divisors if not n % 8] or divisors
         round_sizes = [n for n in _SIZES if n < extent]
-        even_sizes = [min(among, key=lambda d: abs(d - n)) for n in round_sizes for among in (aligned, divisors)]
+        even_sizes = [
+            min(among, key=lambda d: abs(d - n))
+            for n in round_sizes
+            for among in (aligned, divisors)
+        ]
         sizes = {1, *(-(-extent // (k * cores)) for k in (1, 2, 4)), *round_sizes, *even_sizes}
         return min((self.in_tiles(n), n) for n in sizes if extent / _MOST_TILES <= n < extent)

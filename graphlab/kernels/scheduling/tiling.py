@@ -53,7 +53,9 @@ class _Candidate(NamedTuple):
 
 
 class _Tiler:
-    def __init__(self, model: CostModel, uses: collections.Counter[Buffer], counters: Iterator[int]) -> None:
+    def __init__(
+        self, model: CostModel, uses: collections.Counter[Buffer], counters: Iterator[int]
+    ) -> None:
         self.model, self.machine, self.uses, self.counters = model, model.machine, uses, counters
         self._serial: dict[Statement, float] = {}
         self._within: dict[Statement, tuple[Statement, float]] = {}
@@ -76,18 +78,30 @@ class _Tiler:
             return statement, self.serial(statement)
         if statement not in self._within:
             bodies, seconds = zip(*map(self.block, statement.bodies), strict=True)
-            self._within[statement] = statement.replace(bodies=bodies), trips_of(statement) * sum(seconds)
+            self._within[statement] = (
+                statement.replace(bodies=bodies),
+                trips_of(statement) * sum(seconds),
+            )
         return self._within[statement]
 
     def seeds(self, statement: Statement) -> list[tuple[Nest, Expr]]:
         if isinstance(statement, Nest):
             return [(statement, axis) for axis in cuttable_axes(statement)]
-        inside = [(self.serial(nest) * trips, nest) for nest, trips in with_trips([statement]) if nest.axes]
+        inside = [
+            (self.serial(nest) * trips, nest)
+            for nest, trips in with_trips([statement])
+            if nest.axes
+        ]
         costliest = max(inside, key=lambda item: item[0], default=(0, None))[1]
         return [(costliest, axis) for axis in costliest.axes] if costliest else []
 
     def grow(
-        self, statements: list[Statement], order: Dependences, start: int, seed: tuple[Nest, Expr], taken: int
+        self,
+        statements: list[Statement],
+        order: Dependences,
+        start: int,
+        seed: tuple[Nest, Expr],
+        taken: int,
     ) -> _Grown | None:
         """Statements that share a buffer with the group join first, and then short ones nearby."""
         cutting = Cutting(16 * self.machine.cores)
@@ -99,10 +113,16 @@ class _Tiler:
             if not linked:
                 at = nearby.popleft()
                 around = range(max(0, at - _NEARBY), min(len(statements), at + _NEARBY + 1))
-                linked.extend(n for n in around if self.could_ride_along(statements[n], cutting, seed[1]))
+                linked.extend(
+                    n for n in around if self.could_ride_along(statements[n], cutting, seed[1])
+                )
                 continue
             at = linked.popleft()
-            grown, up, down = bits | 1 << at, above | order.ancestors[at], below | order.descendants[at]
+            grown, up, down = (
+                bits | 1 << at,
+                above | order.ancestors[at],
+                below | order.descendants[at],
+            )
             if (taken | bits) >> at & 1 or up & down & ~grown:
                 continue
             if cutting.add(statements[at]):
@@ -119,7 +139,9 @@ class _Tiler:
             return False
         if sum(own.extent == axis.extent for own in (*statement.axes, *statement.reduced)) != 1:
             return False
-        return self.serial(statement) < 10 * self.machine.handover_seconds or any(map(cutting.dims.get, statement.reads))
+        return self.serial(statement) < 10 * self.machine.handover_seconds or any(
+            map(cutting.dims.get, statement.reads)
+        )
 
     def candidate(self, statements: list[Statement], grown: _Grown) -> _Candidate:
         inside = [statements[at] for at in members(grown.bits)]
@@ -155,8 +177,12 @@ class _Tiler:
                 continue
             taken |= best.grown.bits
             order.merge(*best.grown[:3])
-            groups.append((positions, self.group(inside, best.grown.cutting, best.size), best.seconds))
-        groups += [([at], *self.within(s)) for at, s in enumerate(statements) if not taken >> at & 1]
+            groups.append(
+                (positions, self.group(inside, best.grown.cutting, best.size), best.seconds)
+            )
+        groups += [
+            ([at], *self.within(s)) for at, s in enumerate(statements) if not taken >> at & 1
+        ]
         ordered = [groups[number] for number in order.in_order([group[0] for group in groups])]
         return [statement for _, statement, _ in ordered], sum(seconds for _, _, seconds in ordered)
 
@@ -166,12 +192,16 @@ class _Tiler:
         return Group((statements,), counter, cutting.extent, size, cuts)
 
 
-def _for_the_cache(statements: list[Statement], model: CostModel, counters: Iterator[int]) -> list[Statement]:
+def _for_the_cache(
+    statements: list[Statement], model: CostModel, counters: Iterator[int]
+) -> list[Statement]:
     alone = CostModel(dataclasses.replace(model.machine, cores=1, handover_seconds=0))
     tiler = _Tiler(alone, count_uses(statements), counters)
 
     def tiled(body: list[Statement]) -> list[Statement]:
-        large = any(sum(alone.touched(nest).values()) > alone.machine.l2_bytes / 2 for nest in nests(body))
+        large = any(
+            sum(alone.touched(nest).values()) > alone.machine.l2_bytes / 2 for nest in nests(body)
+        )
         return tiler.block(body)[0] if large else body
 
     def change(statement: Statement) -> list[Statement]:
@@ -189,5 +219,7 @@ def tile(statements: list[Statement], model: CostModel) -> tuple[list[Statement]
     if serial > model.machine.wake_seconds:
         grouped, seconds = tiler.block(statements)
         if seconds + wake < serial or not wake:
-            return _for_the_cache(carve(grouped, model, parallel=True), model, counters), seconds + wake
+            return _for_the_cache(
+                carve(grouped, model, parallel=True), model, counters
+            ), seconds + wake
     return statements, serial

@@ -63,8 +63,6 @@ class _Kernels(Rewrite):
 compile_kernels = _Kernels((_REGION, _LOOP), "compile_kernels")
 """Compile the regions that the cost model expects to be faster as kernels than in XLA."""
 
-cpu_last = _Kernels((_LOOP,), "cpu_last")
-"""Compile only loops as kernels. In `O3` it takes those that the forms for XLA have made."""
 
 
 def _has_loop(node: Node) -> bool:
@@ -79,11 +77,7 @@ class _Chooser:
     def __init__(self, graph: Graph, rules: dict[str, Rule], trips: float) -> None:
         self.machine = kernels.runs_kernels(current_target())
         # A kernel would compute on every call what the program's constants settle once.
-        self.graph = (
-            fold_constants(graph)
-            if self.machine and trips == 1 and _REGION.name in rules
-            else graph
-        )
+        self.graph = fold_constants(graph) if self.machine and trips == 1 else graph
         self.builder, self.rules, self.trips = Builder(self.graph), rules, trips
         self.kept: set[Node] = set()
         self.changed = False
@@ -111,14 +105,7 @@ class _Chooser:
             return
         self.kept.add(node)
         new = node
-        if (
-            node.op == ops.KERNEL
-            and self.machine
-            and not node.params
-            and kernels.can_compile(node.bodies[0])
-        ):
-            new = node.replace(params={"kernel": kernels.plan(node.bodies[0], self.machine)})
-        elif node.bodies and is_programs_own(node):
+        if node.bodies and is_programs_own(node):
             with inside(node):
                 inner = [
                     _Chooser(body, self.rules, self.trips * trips_of(node)).finish()
@@ -161,7 +148,7 @@ class _Chooser:
                 f"a kernel would take about {1e6 * ours:.3g} µs, and XLA {1e6 * theirs:.3g}",
                 **offer,
             )
-        node = self.builder.keep(node.replace(bodies=(planned.graph,), params={"kernel": planned}))
+        node = self.builder.keep(node.replace(bodies=(planned.graph,), params={ops.KERNEL: planned}))
         self.builder.replace(region.outputs, node.outputs, node)
         self.builder.notes.append(Hit(rule.name, root, region.own, (node,), _FORM, **offer))
         self.changed = True

@@ -58,9 +58,9 @@ def _product_cycles(node: Node, machine: Machine) -> float:
         matrices = math.prod(
             node.inputs[0].shape[dim] for dim in node.params["dimension_numbers"][1][0]
         )
-        return 1.1 * at_peak + 0.3 * (operands + node.output.size) + 100 * (matrices - 1)
+        return 1.35 * at_peak + 0.3 * (operands + node.output.size) + 100 * (matrices - 1)
     grouped = node.params["feature_group_count"] * node.params["batch_group_count"] > 1
-    return (30 if grouped else 1.5) * at_peak + operands + node.output.size
+    return (30 if grouped else 2) * at_peak + operands + node.output.size
 
 
 def _cycles(node: Node, machine: Machine) -> float:
