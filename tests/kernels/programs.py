@@ -367,3 +367,20 @@ def expansions(a, x):
 @program(normal(300, 70), X)
 def every_width(x, unused):
     return [(x[:, :n].sum(1), x[0, :n].max(), x[1, : 2 * n : 2] + 1) for n in range(1, 36)]
+
+
+@program(X, integers(-50, 50, 6000), normal(6000, 21))
+def many_updates(x, i, new):
+    return x.at[i].add(new), jnp.bincount(i, length=30), x[0].at[i].add(new[:, 0] ** 2)
+
+
+@program(normal(3, 150, 77), normal(77, 150))
+def transposes(x, y):
+    stacked = lax.map(lambda row: jnp.sin(row.T).reshape(7, 11, 150), x).transpose(1, 0, 2, 3)
+    return x.mT + y, jnp.exp(jnp.sin(x.mT)) * y, (x > 0).mT, x.astype("int8").T, stacked
+
+
+@program(normal(3, 9, 40))
+def long_rows(x):
+    pads = [(1, 2, 0), (-2, 3, 0), (0, 0, 0)], [(0, 0, 0), (20, 1, 0), (0, 0, 0)]
+    return jnp.roll(x, 2, 1) + jnp.roll(x, -1, 0), lax.pad(x, 7.0, pads[0]), lax.pad(x * 2, 1.0, pads[1]), x[1, 2:7].T @ x[2, 1:6]

@@ -60,6 +60,23 @@ def load(code: Instructions, place: Place) -> str:
     return code.value(f"icmp ne {type_of(dtype, lanes)} {value}, {literal(0, dtype, lanes)}")
 
 
+def load_transposed(code: Instructions, place: Place) -> list[str]:
+    """The values at `place` and at the elements after it, as many as there are lanes."""
+    lanes, dtype = code.lanes, place.dtype
+    rows = [load(code, Place(_lane_pointer(code, place, lane), dtype, 1)) for lane in range(lanes)]
+    block = lanes // 2
+    while block:  # Swap the blocks on either side of the diagonal.
+        kept = [k + (lanes - block) * bool(k & block) for k in range(lanes)]
+        for first in (k for k in range(lanes) if not k & block):
+            pair = rows[first], rows[first + block]
+            for shift in 0, block:
+                rows[first + shift] = code.shuffle(
+                    pair[0], dtype, [k + shift for k in kept], pair[1]
+                )
+        block //= 2
+    return rows
+
+
 def store(
     code: Instructions, place: Place, value: str, combine: str | None, mask: str | None
 ) -> None:

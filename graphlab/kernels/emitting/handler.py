@@ -1,8 +1,10 @@
 """The entry through which XLA's foreign function interface calls a kernel."""
 
 from graphlab.kernels.emitting import team
+from graphlab.kernels.emitting.arena import lending_arena
 from graphlab.kernels.emitting.llvm import Function, Module
 from graphlab.kernels.emitting.team import Code
+from graphlab.kernels.scheduling.memory import Memory
 from graphlab.targets import Machine
 
 NAME = "handler"
@@ -18,9 +20,10 @@ _MAJOR, _MINOR = 0, 3
 
 
 def _define_enter(module: Module, machine: Machine) -> None:
-    """enter(frame, main, slots, workers): answer XLA's query, or call `main(table, team)`."""
+    """enter(frame, main, slots, workers, scratch_bytes): answer a query, or call `main`."""
     code = Code(module)
-    frame, main, slots, workers = (code.parameter(type) for type in ("ptr", "ptr", "i64", "i64"))
+    frame, main = code.parameter("ptr"), code.parameter("ptr")
+    slots, workers, scratch_bytes = (code.parameter("i64") for _ in range(3))
     extension = code.get(frame, _EXTENSION, "ptr")
     with code.when(code.value(f"icmp ne ptr {extension}, null")):
         kind = code.value(f"load i32, ptr {code.offset(extension, _KIND)}")
@@ -41,7 +44,8 @@ def _define_enter(module: Module, machine: Machine) -> None:
             buffer = code.get(code.offset(buffers, number, "ptr"), 0, "ptr")
             code.set(code.offset(free, number, "ptr"), 0, code.get(buffer, _DATA, "ptr"), "ptr")
         free = code.offset(free, count, "ptr")
-    with code.flushing_subnormals(machine):
+    scratch = code.offset(free, -1, "ptr")
+    with code.flushing_subnormals(machine), lending_arena(code, scratch, scratch_bytes):
         with code.when(code.op("icmp eq", workers, 0)):
             code.call("void", main, [("ptr", table), ("ptr", "null")])
         with code.when(code.op("icmp ne", workers, 0)):
@@ -59,15 +63,15 @@ def runtime(machine: Machine) -> Module:
     return module
 
 
-def export(module: Module, main: str, slots: int, workers: int) -> None:
-    """Define the handler of a kernel, whose table has this many slots."""
+def export(module: Module, main: str, slots: int, memory: Memory) -> None:
+    """Define the handler of a kernel whose `main(table, team)` takes a table of this many slots."""
     function = Function(module, "ptr")
-    arguments = [
-        ("ptr", function.parameter("ptr")),
-        ("ptr", main),
-        ("i64", slots),
-        ("i64", workers),
-    ]
-    function.call("void", f"@{ENTER}", arguments, external=True)
+    counts = [("i64", count) for count in (slots, memory.workers, memory.nbytes)]
+    function.call(
+        "void",
+        f"@{ENTER}",
+        [("ptr", function.parameter("ptr")), ("ptr", main), *counts],
+        external=True,
+    )
     function.do("ret ptr null")
     module.export(function, NAME)

@@ -22,6 +22,7 @@ _OPERATIONS = {
     "neg": ("fneg",),
     "abs": ("@fabs",),
     "fma": ("@fmuladd",),
+    "exact_fma": ("@fma",),
     **{name: (name,) * 3 for name in ("and", "or", "xor", "shl")},
     **{
         name: ("@" + name,) * 3

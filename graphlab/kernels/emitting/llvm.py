@@ -61,6 +61,11 @@ class Module:
             f'@ = private constant [{data.nbytes} x i8] c"{escaped}", align 64', "constant"
         )
 
+    def variable(self, words: int) -> str:
+        name = f"@variable.{len(self._exported)}"
+        self._exported.append(f"{name} = internal global [{words} x i64] zeroinitializer, align 64")
+        return name
+
     def define(self, function: "Function", kind: str) -> str:
         """Add a function that only this module calls, and return its name."""
         return self._name(f"define internal {function.text('@')}", kind)

@@ -174,7 +174,5 @@ def emit(
     main.team = main.function.parameter("ptr")
     main.block(statements, 1)
     slots = kernel.scratch_slot + 1 + len(kernel.counter_slots)
-    handler.export(
-        kernel.module, kernel.module.define(main.function, "main"), slots, memory.workers
-    )
+    handler.export(kernel.module, kernel.module.define(main.function, "main"), slots, memory)
     return kernel.module

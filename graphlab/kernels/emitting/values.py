@@ -7,7 +7,7 @@ from graphlab.kernels.emitting import accesses
 from graphlab.kernels.emitting.accesses import Place, memory_type
 from graphlab.kernels.emitting.instructions import Instructions
 from graphlab.kernels.emitting.llvm import Function, integers, literal, type_of
-from graphlab.kernels.ir.expressions import I32, I64, Expr
+from graphlab.kernels.ir.expressions import BOOL, I32, I64, Expr
 from graphlab.kernels.ir.program import Access, Buffer
 from graphlab.kernels.scheduling.loops import address
 
@@ -97,6 +97,11 @@ class Values:
         name, level, wide = self._known[self._key(expr, point)][0]
         if wide or lanes == 1:
             return name
+        if (
+            expr.op == "neg"
+        ):  # The machine can then load the operand spread out, and negate it free.
+            code = Instructions(self.function, lanes)
+            return code.operation("neg", expr.dtype, self.read(expr.args[0], point, lanes))
         spread = self._recall((name, lanes))
         return (
             spread
@@ -112,6 +117,13 @@ class Values:
         if expr.op == "load":
             place, level = self.place(expr.attr, point)
             lanes = self.lanes if place.stride or place.offsets else 1
+            if (across := self._square_axis(expr, place, point)) is not None:
+                rows = accesses.load_transposed(Instructions(self.function, lanes, level), place)
+                for offset, name in enumerate(rows):
+                    self._remember(
+                        self._key(expr, {**point, across: offset}), Known(name, level, True)
+                    )
+                return self.known(expr, point)
             return Known(
                 accesses.load(Instructions(self.function, lanes, level), place), level, lanes > 1
             )
@@ -124,6 +136,18 @@ class Values:
             level,
             lanes > 1,
         )
+
+    def _square_axis(self, load: Expr, place: Place, point: Point) -> Expr | None:
+        """An unrolled axis whose copies read the elements next to those of the lanes."""
+        lanes, multiples = self.lanes, self._addresses[load.attr][0]
+        if load.args or abs(place.stride) <= 1 or lanes & (lanes - 1) or place.dtype == BOOL:
+            return None
+        square = (
+            a
+            for a, n in point.items()
+            if not n and multiples.get(a) == 1 and self.positions[a].count == lanes
+        )
+        return next(square, None)
 
     def _position(self, axis: Expr) -> Position:
         return self.positions.get(axis) or Position(self.around.counter(axis), 0, self.outermost)

@@ -58,8 +58,16 @@ def _reduced(x: Expr, precision: str | None = None) -> tuple[Expr, Expr]:
 
 @Formula
 def exp(x: Expr) -> Expr:
-    q, n = _reduced(x)
-    return _scaled(q + 1, n)
+    """The exponent is added to the bits, which is right for every result that is a normal number."""
+    info, integers = np.finfo(x.dtype), ex.integer_type(x.dtype)
+    whole, n = nearest(x, 1 / LN2)
+    high, low = _LN2_PARTS[x.dtype]
+    near_one = _near_zero(fma(whole, -low, fma(whole, -high, x)), precision_of(x)) + 1
+    result = ex.bitcast(ex.bitcast(near_one, integers) + (n << info.nmant), x.dtype)
+    least, most = (
+        np.nextafter(x.dtype.type(math.log(end)), x.dtype.type(0)) for end in (info.tiny, info.max)
+    )
+    return select(x <= float(most), select(x < float(least), 0, result), x + math.inf)
 
 
 @Formula

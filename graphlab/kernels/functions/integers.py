@@ -52,10 +52,14 @@ def saturated(x: Expr, dtype: DType) -> Expr:
 
 
 @Formula
-def rounded_to_bfloat16(x: Expr) -> Expr:
+def rounded_result(x: Expr) -> Expr:
+    """The nearest bfloat16, to what was computed from others. Such a NaN has no low bits to carry."""
     bits = ex.bitcast(x, U32)
-    nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
-    return select(equal(x, x), ex.bitcast(nearest_even, x.dtype), math.nan)
+    return ex.bitcast((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000, x.dtype)
+
+
+def rounded_to_bfloat16(x: Expr) -> Expr:
+    return select(equal(x, x), rounded_result(x), math.nan)
 
 
 def _threefry(first: Expr, second: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:

@@ -106,6 +106,9 @@ _REAL: dict[str, Callable[..., Expr]] = {
     "rsqrt": lambda x: 1 / sqrt(x),
     "log2": lambda x: exponential.log(x) / exponential.LN2,
     "nextafter": _next_after,
+    "log2p1": lambda x: exponential.log1p(x) / exponential.LN2,
+    "exp2m1": lambda x: select(abs(x) < 1, exponential.expm1(x * exponential.LN2), exponential.exp2(x) - 1),
+    "fma": lambda *operands: ex.make("exact_fma", operands[0].dtype, operands),
     "sign": _sign,
     "is_finite": lambda x: abs(x) < math.inf,
     "eq": equal,
@@ -164,7 +167,7 @@ def pointwise(writer: Writer, node: Node, fn: Callable[..., Element], *operands:
 
     def read(at: Index) -> Element:
         element = fn(*[read(at) for read in reads])
-        return integers.rounded_to_bfloat16(element) if rounds else element
+        return integers.rounded_result(element) if rounds else element
 
     return Tensor(shape, read, 1 + max(x.depth for x in operands))
 
@@ -183,6 +186,17 @@ def _tabled(writer: Writer, node: Node, *operands: Tensor) -> Tensor:
 @lowers("copy stop_gradient name pvary")
 def _identity(writer: Writer, node: Node, *operands: Tensor) -> tuple[Tensor, ...]:
     return operands
+
+
+def _keeps_all_digits(node: Node) -> bool:
+    info = jnp.finfo(node.output.dtype)
+    return bool(node.params["exponent_bits"] >= info.nexp and node.params["mantissa_bits"] >= info.nmant)
+
+
+@lowers("reduce_precision", when=_keeps_all_digits)
+def _rounded(writer: Writer, node: Node, x: Tensor) -> Tensor:
+    """As checkpoints use it. Once stored, a product is rounded before anything is added to it."""
+    return writer.shared(x)
 
 
 @lowers("select_n")

@@ -10,6 +10,7 @@ from graphlab.graph import Node
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import BOOL, I32, Expr
 from graphlab.kernels.ir.program import Index, point
+from graphlab.kernels.lowering.reductions import reduction
 from graphlab.kernels.lowering.table import is_real, lowers
 from graphlab.kernels.lowering.tensors import (
     Element,
@@ -17,13 +18,16 @@ from graphlab.kernels.lowering.tensors import (
     Tensor,
     choose,
     constant,
+    filled,
     interleaved,
     is_key,
+    put,
     without,
 )
 from graphlab.kernels.lowering.views import window
 from graphlab.kernels.lowering.writer import Writer, stores
 
+_MANY_UPDATES = 2**12
 _MODE = lax.GatherScatterMode
 _COMBINERS = {"scatter": None, "scatter-add": "add", "scatter-sub": "sub", "scatter-mul": "mul",
               "scatter-min": "min", "scatter-max": "max"}  # fmt: skip
@@ -149,19 +153,39 @@ def _scatter(writer: Writer, node: Node, x: Tensor, indices: Tensor, new: Tensor
     paired = list(
         zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
     )
-    extents = [new.shape[dim] for dim in dims]
-    at = point((*indices.shape[:-1], *extents))
-    batch, within = at[: len(at) - len(dims)], at[len(at) - len(dims) :]
+    extents, rows = [new.shape[dim] for dim in dims], indices.shape[:-1]
+    shares = _shares(node, rows) if not paired else 1
+    share, *at = every = point(
+        (shares, *(put(rows, 0, rows[0] // shares) if rows else ()), *extents)
+    )
+    batch, within = at[: len(rows)], at[len(rows) :]
+    batch[:1] = [i + share * (rows[0] // shares) for i in batch[:1]]
     indices = writer.shared(indices)
     if math.prod(new.shape) < math.prod(x.shape):
         new = _detached(writer, new)
     sizes = interleaved(extents, absent, [1] * len(absent))
     offsets = interleaved(within, absent, [ex.const(0)] * len(absent))
     index, inside = _place(
-        x.shape, sizes, offsets, indices, batch, numbers.scatter_dims_to_operand_dims, paired
+        x.shape, sizes, offsets, indices, tuple(batch), numbers.scatter_dims_to_operand_dims, paired
     )
     mask = None if node.params["mode"] == _MODE.CLIP or inside.low else inside
-    result = writer.copy(x)
-    element = new.read(interleaved(batch, dims, within))
-    writer.update(at, stores(result, index, element, _COMBINERS[node.op], mask), ordered=True)
-    return result
+    element, combine = new.read(interleaved(batch, dims, within)), _COMBINERS[node.op]
+    if shares == 1:
+        result = writer.copy(x)
+        writer.update(every, stores(result, index, element, combine, mask), ordered=True)
+        return result
+    dtype = node.output.dtype
+    totals = writer.copy(filled((shares, *x.shape), constant(0, dtype)))
+    writer.update(every, stores(totals, (share, *index), element, combine, mask), ordered=True)
+    total = reduction(
+        writer, "add", x.shape, (shares,), lambda at, over: totals.read((*over, *at)), dtype
+    )
+    return Tensor(x.shape, lambda at: x.read(at) + total.read(at), 1 + x.depth)
+
+
+def _shares(node: Node, rows: Shape) -> int:
+    """Many updates to a small array are summed in several copies of it, which threads can share."""
+    updates, size = node.inputs[2].size, node.output.size
+    if node.op != "scatter-add" or not rows or not is_real(node) or updates < _MANY_UPDATES:
+        return 1
+    return next((n for n in (8, 4, 6, 2, 5, 3) if not rows[0] % n and n * size <= updates), 1)

@@ -64,7 +64,9 @@ def _cholesky(writer: Writer, node: Node, a: Tensor) -> Tensor:
 
 
 def _is_plain_substitution(node: Node) -> bool:
-    return _is_small(node) and (node.params["left_side"] or not compat.XLA_SOLVES_FROM_THE_RIGHT_SPREAD_NAN)
+    return _is_small(node) and (
+        node.params["left_side"] or not compat.XLA_SOLVES_FROM_THE_RIGHT_SPREAD_NAN
+    )
 
 
 @lowers("triangular_solve", when=_is_plain_substitution)
@@ -110,7 +112,9 @@ def _lu(writer: Writer, node: Node, matrix: Tensor) -> list[Tensor]:
 
         def size(b: Index, i: Expr) -> Expr:
             magnitude = abs(a.read((*b, i, k)))
-            nan = select(equal(i, k), math.inf, ex.like(magnitude, -1))  # It stays, but is not chosen.
+            nan = select(
+                equal(i, k), math.inf, ex.like(magnitude, -1)
+            )  # It stays, but is not chosen.
             return select(i >= k, select(ex.is_nan(magnitude), nan, magnitude), -1)
 
         largest = writer.shared(

@@ -1,8 +1,10 @@
 """Primitives that move elements: most are only another way to index their operand."""
 
 import contextlib
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,6 +19,7 @@ from graphlab.kernels.lowering.tensors import (
     Element,
     Shape,
     Tensor,
+    choose,
     constant,
     filled,
     flattened,
@@ -30,7 +33,7 @@ from graphlab.kernels.lowering.tensors import (
 )
 from graphlab.kernels.lowering.writer import Writer, stores
 
-_THIN = 4
+_THIN, _LONG_ROW = 4, 32
 
 
 @lowers("iota")
@@ -162,10 +165,33 @@ def _place(writer: Writer, target: Tensor, piece: Tensor, starts: Sequence[int])
     writer.define(at, target, tuple(i + n for i, n in zip(at, starts, strict=True)), piece.read(at))
 
 
+def _has_long_rows(node: Node, changed: Sequence[int]) -> bool:
+    """Whether rows that fill vectors stay whole, so that choosing a row's source costs little."""
+    return node.output.ndim - 1 not in changed and node.output.shape[-1] >= _LONG_ROW
+
+
+def _overlaid(below: Tensor, starts: Sequence[int], above: Tensor, shape: Shape) -> Tensor:
+    """`above` from `starts` on, and `below` elsewhere. Both are read, at the nearest place."""
+
+    def nearest(x: Tensor, at: Sequence[Expr]) -> Element:
+        return x.read(tuple(ex.clamp(i, 0, n - 1) for i, n in zip(at, x.shape, strict=True)))
+
+    def read(at: Index) -> Element:
+        inner = [i - start for i, start in zip(at, starts, strict=True)]
+        tests = [(i >= 0) & (i < n) for i, n in zip(inner, above.shape, strict=True)]
+        return choose(functools.reduce(operator.and_, tests), nearest(above, inner), nearest(below, at))
+
+    return Tensor(shape, read, 1)
+
+
 @lowers("concatenate stack")
 def _concatenate(writer: Writer, node: Node, *operands: Tensor) -> Tensor:
     """Each piece is computed into its place. An index that picks a thin one reads that instead."""
     dim = node.params["axis" if node.op == "stack" else "dimension"]
+    if node.op == "concatenate" and len(operands) == 2 and _has_long_rows(node, [dim]):
+        first, second = operands
+        if not (first.depth or second.depth) and first.shape[dim] and second.shape[dim]:
+            return _overlaid(first, put([0] * len(first.shape), dim, first.shape[dim]), second, node.output.shape)
     target = writer.new(node.output.shape, scalar_types(node.output.dtype))
     thin: dict[int, tuple[Tensor, int]] = {}
     start = 0
@@ -222,4 +248,9 @@ def padded(writer: Writer, x: Tensor, fill: Element, config: Sequence[Sequence[i
 
 @lowers("pad")
 def _pad(writer: Writer, node: Node, x: Tensor, fill: Tensor) -> Tensor:
-    return padded(writer, x, writer.shared(fill).read(()), node.params["padding_config"])
+    element, config, shape = writer.shared(fill).read(()), node.params["padding_config"], node.output.shape
+    changed = [dim for dim, amounts in enumerate(config) if any(amounts)]
+    if changed and node.inputs[0].size and _has_long_rows(node, changed) and not any(between for *_, between in config):
+        if not x.depth or 2 * node.inputs[0].size < node.output.size:
+            return _overlaid(filled(shape, element), [int(low) for low, *_ in config], writer.shared(x), shape)
+    return padded(writer, x, element, config)

@@ -4,6 +4,7 @@ from graphlab.kernels.ir.program import Statement
 from graphlab.kernels.scheduling import coalescing
 from graphlab.kernels.scheduling.cost import CostModel
 from graphlab.kernels.scheduling.dead_stores import drop_dead_stores
+from graphlab.kernels.scheduling.forwarding import forward_copies
 from graphlab.kernels.scheduling.layouts import choose_layouts, vectorise
 from graphlab.kernels.scheduling.packing import pack_operands
 from graphlab.kernels.scheduling.tiling import tile
@@ -16,4 +17,4 @@ def schedule(statements: list[Statement], machine: Machine) -> tuple[list[Statem
     statements = coalescing.merge_scratch(drop_dead_stores(statements))
     choose_layouts(statements, model)
     statements = vectorise(coalescing.merge_with_interface(statements), model)
-    return tile(pack_operands(statements, model), model)
+    return tile(pack_operands(forward_copies(statements), model), model)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from graphlab.kernels.functions.formulas import Body, body_of
+from graphlab.kernels.functions.formulas import Body, body_of, instruction_count
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import Expr
 from graphlab.kernels.ir.program import (
@@ -28,6 +28,9 @@ _SIMPLE = 0.4
 _LIBRARY_CALL = 30
 _STRIDED, _GATHERED = 0.8, 1.6
 """Cycles for each lane of an access whose lanes are not adjacent."""
+TRANSPOSING = 0.4
+"""What is left of that cost when whole squares are transposed."""
+_LONGEST_TRANSPOSING = 12
 _NEST, _LOOP, _HORIZONTAL = 4, 1.5, 4
 _REREAD_BYTES = 0.3
 """What a register tile loads of the operand that is not in cache, for each multiplication."""
@@ -83,6 +86,24 @@ def minor_of(buffer: Buffer) -> int | None:
     return next((dim for dim in reversed(range(len(buffer.shape))) if buffer.shape[dim] > 1), None)
 
 
+def transposed_axis(nest: Nest, vector: Expr, lanes: int) -> Expr | None:
+    """The axis along which a short nest reads squares of elements, to transpose them in registers."""
+    if (
+        nest.reduced
+        or nest.ordered
+        or vector.extent < lanes
+        or instruction_count(nest.exprs) > _LONGEST_TRANSPOSING
+    ):
+        return None
+    for buffer, at in nest.loads:
+        minor = minor_of(buffer)
+        if minor is not None and dimension_along(at, vector) not in (None, minor):
+            for axis in nest.axes:
+                if axis.extent >= lanes and ex.terms(at[minor])[0].get(axis) == 1:
+                    return axis
+    return None
+
+
 def with_trips(statements: Sequence[Statement], trips: float = 1) -> Iterator[tuple[Nest, float]]:
     """Every nest, with how often it runs."""
     for statement in statements:
@@ -114,6 +135,7 @@ class Profile:
         self.nest, self.every = nest, (*nest.axes, *nest.reduced)
         self.lanes = machine.vector_bytes // lane_bytes(nest)
         self.reductions = sum(expr.op == "reduce" for expr in nest.exprs)
+        self.has_calls = any(expr.op == "call" for expr in nest.exprs)
         own = frozenset(self.every)
         work: dict[tuple[frozenset[Expr], bool], float] = collections.defaultdict(float)
         summed = {e.args[0] for e in nest.exprs if e.op == "reduce" and e.args[0].op == "mul"}
@@ -176,7 +198,15 @@ class Profile:
                 if vector in (axes := ex.axes_of(access.at)):
                     is_load = number < len(self.nest.loads)
                     each = _GATHERED if vector in ex.axes_of(atoms_of(access.at)) else _STRIDED
-                    cycles = each * self.points(axes) * (1 if is_load else 1.5)
+                    squares = (
+                        transposed_axis(self.nest, vector, self.lanes) is not None
+                        and each == _STRIDED
+                    )
+                    cycles = (
+                        each
+                        * self.points(axes)
+                        * (1.5 if not is_load else TRANSPOSING if squares else 1)
+                    )
                     found.append(
                         Stride(access, dimension_along(access.at, vector), cycles, is_load)
                     )
@@ -200,6 +230,10 @@ class Profile:
                 total += points / length * _LOOP + outputs * _HORIZONTAL * self.reductions
             else:
                 total += outputs / length * _LOOP
+            if self.has_calls and length < 8 * self.lanes:  # It needs two vectors side by side.
+                share = (
+                    -(-length // (2 * self.lanes)) * (2 if length > self.lanes else 1.6) / length
+                )
         for axes, serial, cycles in self.work:
             count = math.prod([extents[axis] for axis in axes])
             total += cycles * count * (share if vector in axes and not serial else 1)

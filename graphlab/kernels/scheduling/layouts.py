@@ -4,9 +4,11 @@ From a few starting points, nests and buffers take turns at suiting one another.
 """
 
 import collections
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import Expr
 from graphlab.kernels.ir.program import Buffer, Copy, Nest, Statement, transform
 from graphlab.kernels.scheduling.cost import CostModel, minor_of, trips_of
@@ -14,7 +16,7 @@ from graphlab.targets import Machine
 
 _ROUNDS = 3
 _MOVED = 0.05
-REPACKING = 1.0
+REPACKING = 0.55
 """Cycles to copy an element into another layout."""
 
 
@@ -40,29 +42,27 @@ def _placed(
             yield from _placed(body, trips * trips_of(statement), (*around, (statement, trips)))
 
 
-def _needless_move(buffer: Buffer, dim: int, lanes: int, machine: Machine) -> int:
-    """The elements of a large buffer whose rows would fill vectors too, and are better streamed."""
+def _is_needless_move(buffer: Buffer, dim: int, lanes: int, machine: Machine) -> bool:
+    """Whether a large buffer's own rows would fill vectors too, and so are better streamed."""
     last = next(d for d in reversed(range(len(buffer.shape))) if buffer.shape[d] > 1)
-    needless = (
-        dim != last and buffer.shape[last] >= 2 * lanes and buffer.nbytes > machine.l2_bytes / 2
-    )
-    return buffer.size * needless
+    return dim != last and buffer.shape[last] >= 2 * lanes and buffer.nbytes > machine.l2_bytes / 2
 
 
 def _options(nest: Nest, trips: float, around: Enclosing, model: CostModel) -> list[_Option]:
     profile, options = model.profile(nest), []
     for axis in profile.vector_axes():
         cycles, wishes = trips * profile.cycles(axis, {}), []
-        for (buffer, _), dim, extra, is_load in profile.strides(axis):
+        for (buffer, at), dim, extra, is_load in profile.strides(axis):
             extra *= trips
             if is_load and dim is not None and buffer not in nest.writes:
                 starts = next((n for s, n in around if buffer not in s.writes), trips)
-                extra = min(extra, starts * REPACKING * buffer.size * (buffer.data is None))
+                extra = min(extra, starts * REPACKING * math.prod(i.high - i.low + 1 for i in at) * (buffer.data is None))
             if dim is None:
                 cycles += extra
             else:
                 wishes.append((buffer, dim, extra))
-                cycles += trips * _MOVED * _needless_move(buffer, dim, profile.lanes, model.machine)
+                if _is_needless_move(buffer, dim, profile.lanes, model.machine):
+                    cycles += trips * _MOVED * profile.points(ex.axes_of(at))
         options.append(_Option(axis, cycles, wishes))
     return options
 

@@ -7,13 +7,14 @@ from graphlab.kernels.functions.formulas import instruction_count
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import Expr
 from graphlab.kernels.ir.program import Access, Nest
-from graphlab.kernels.scheduling.cost import lane_bytes
+from graphlab.kernels.scheduling.cost import lane_bytes, transposed_axis
 from graphlab.targets import Machine
 
 _HOT = 2**15
 """Instructions over a whole call. Below this, short code is worth more than fast code."""
 _STRAIGHT, _STRAIGHT_IF_HOT = 24, 96
 """Instructions. A nest this short has no loops."""
+_LONGEST_PLAIN, _LONGEST_QUADRUPLED, _LONGEST_DOUBLED = 16, 48, 400
 _FEW_TERMS = 4
 
 
@@ -93,10 +94,16 @@ def _register_tile(
     vector = nest.vector
     terms = ex.in_order(expr.args[0] for expr in nest.exprs if expr.op == "reduce")
     reductions = sum(expr.op == "reduce" for expr in nest.exprs)
-    room = max(
-        1, min(machine.registers * 3 // 4 // reductions, 160 // (instruction_count(terms) or 1))
-    )
     wide = [expr for expr in terms if expr.op == "load" and (vector is None or vector in expr.axes)]
+    spare = machine.registers // 4 + (len(wide) - 1) * panel_vectors(machine)
+    length = instruction_count(terms) or 1
+    room = max(
+        1,
+        min(
+            (machine.registers - spare) // reductions,
+            max(160 // length, 2 * (length <= _LONGEST_DOUBLED)),
+        ),
+    )
     others = [axis for axis in nest.axes if axis is not vector and extents[axis] > 1]
     sharing = [axis for axis in others if any(axis not in load.axes for load in wide)]
     available = 1 if vector is None else max(1, extents[vector] // lanes)
@@ -123,6 +130,12 @@ def _order(
     order = sorted(
         nest.axes, key=lambda a: (a is vector, -sum(abs(t.get(a, 0)) for t in addresses))
     )
+    if (
+        vector is not None
+        and (across := transposed_axis(nest, vector, machine.vector_bytes // lane_bytes(nest)))
+        is not None
+    ):
+        return sorted(order, key=lambda axis: (axis is vector, axis is across))
     inner = [e for e in nest.exprs if e.op == "load" and not e.axes.isdisjoint(nest.reduced)]
     columns = ex.axes_of(load for load in inner if vector in load.axes)
     rows = ex.axes_of(load for load in inner if vector not in load.axes)
@@ -155,11 +168,19 @@ def plan_loops(nest: Nest, trips: float, machine: Machine) -> Loops:
         steps = dict(extents)
     elif hot and nest.reduced:
         steps = _register_tile(nest, extents, lanes, machine)
-    elif hot and vector is not None and length <= 160 and extents[vector] >= 2 * lanes:
-        ragged = extents[vector] < 8 * lanes and extents[vector] % (2 * lanes) in range(
-            1, lanes + 1
-        )
-        steps[vector] = lanes * (1 if ragged else 2)
+    elif (
+        hot and vector is not None and (across := transposed_axis(nest, vector, lanes)) is not None
+    ):
+        steps[across] = lanes if extents[across] >= lanes else 1
+    elif hot and vector is not None and length <= _LONGEST_DOUBLED:
+        # Vectors side by side hide each other's latency.
+        most = 4 if _LONGEST_PLAIN < length <= _LONGEST_QUADRUPLED else 2
+        fitting = [
+            n * lanes
+            for n in (1, 2, 4)
+            if n <= most and -extents[vector] % (n * lanes) <= extents[vector] / 4
+        ]
+        steps[vector] = max(fitting, default=lanes)
     terms = math.prod(extents[axis] for axis in nest.reduced if axis is not vector)
     if nest.count is not None:
         steps.update(dict.fromkeys([*nest.reduced, *nest.count.axes.intersection(nest.axes)], 1))

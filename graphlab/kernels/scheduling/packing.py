@@ -23,45 +23,60 @@ from graphlab.kernels.ir.program import (
     point,
 )
 from graphlab.kernels.ir.substitution import substitute
-from graphlab.kernels.scheduling.cost import CostModel, Stride, minor_of, trips_of
+from graphlab.kernels.scheduling.cost import CostModel, minor_of, trips_of
 from graphlab.kernels.scheduling.layouts import REPACKING, choose_vector
 from graphlab.kernels.scheduling.loops import panel_vectors
 
+_NEST_CYCLES = 200
 _PANEL_REUSE = 16
 """How often each element must be read for panels to pay, if its lanes are adjacent already."""
 
 
 class _Layout(NamedTuple):
-    """The dimensions of `source` in a new order. Panels of `dim` come before the last `inner`."""
+    """The `ranges` of `source` in a new order. Panels of `dim` come before the `inner` dimensions."""
 
     source: Buffer
+    ranges: tuple[range, ...]
     outer: tuple[int, ...]
     dim: int
     inner: tuple[int, ...]
     width: int
 
+    @property
+    def panels(self) -> int:
+        return len(self.ranges[self.dim]) // self.width
+
     def index(self, at: Index) -> Index:
-        i, whole = at[self.dim], self.width == self.source.shape[self.dim]
-        panel, lane = (ex.const(0), i) if whole else (i // self.width, i % self.width)
+        at = tuple(i - part.start for i, part in zip(at, self.ranges, strict=True))
+        i = at[self.dim]
+        panel, lane = (i // self.width, i % self.width) if self.panels > 1 else (ex.const(0), i)
         return *(at[d] for d in self.outer), panel, *(at[d] for d in self.inner), lane
 
     def packed(self) -> tuple[Buffer, list[Nest]]:
         """The new buffer, and the nest that fills it unless it is a constant."""
-        source, sizes = self.source, self.source.shape
+        source, sizes = self.source, list(map(len, self.ranges))
         outer, inner = ([sizes[d] for d in dims] for dims in (self.outer, self.inner))
-        target = Buffer((*outer, sizes[self.dim] // self.width, *inner, self.width), source.dtype)
+        target = Buffer((*outer, self.panels, *inner, self.width), source.dtype)
         if source.data is not None:
-            split = source.data.reshape(*sizes[: self.dim], -1, self.width, *sizes[self.dim + 1 :])
+            data = source.data[tuple(slice(part.start, part.stop) for part in self.ranges)]
+            data = data.reshape(*sizes[: self.dim], -1, self.width, *sizes[self.dim + 1 :])
             order = [d + (d > self.dim) for d in (*self.outer, self.dim, *self.inner)]
-            data = split.transpose(*order, self.dim + 1)  # Still a view of the constant.
-            return dataclasses.replace(target, data=data, origin=source.origin), []
+            origin = source.origin if data.size == source.size else None
+            return dataclasses.replace(target, data=data.transpose(*order, self.dim + 1), origin=origin), []
         at, split = point(target.shape), len(outer)
-        places = dict(
-            zip((*self.outer, *self.inner), (*at[:split], *at[split + 1 : -1]), strict=True)
-        )
+        others = (*at[:split], *at[split + 1 : -1])
+        places = dict(zip((*self.outer, *self.inner), others, strict=True))
         places[self.dim] = at[split] * self.width + at[-1]
-        element = load(source, [places[dim] for dim in range(len(sizes))])
+        element = load(source, [places[dim] + part.start for dim, part in enumerate(self.ranges)])
         return target, [Nest(loop_axes(at), (Store(target, at, element),))]
+
+
+def _ranges(at: Index) -> tuple[range, ...]:
+    return tuple(range(i.low, i.high + 1) for i in at)
+
+
+def _elements(at: Index) -> int:
+    return math.prod(map(len, _ranges(at)))
 
 
 @dataclasses.dataclass
@@ -100,35 +115,28 @@ class _Packer:
             level for level in self.levels if level.current and buffer not in level.current.writes
         )
 
-    def reuse(self, nest: Nest, buffer: Buffer) -> float:
+    def reuse(self, nest: Nest, access: Access) -> float:
         """How often the nest reads an element of a copy, on average."""
-        if buffer.data is not None:
+        if access.buffer.data is not None:
             return math.inf
-        points = math.prod(axis.extent for axis in (*nest.axes, *nest.reduced))
-        return points * self.levels[-1].trips / self.home(buffer).trips / buffer.size
+        points = nest.fill * math.prod(axis.extent for axis in (*nest.axes, *nest.reduced))
+        return points * self.levels[-1].trips / self.home(access.buffer).trips / _elements(access.at)
 
-    def wants_panels(self, nest: Nest, stride: Stride, width: int) -> bool:
-        (buffer, at), machine = stride.access, self.model.machine
-        if nest.vector not in nest.axes or ex.axes_of(at).isdisjoint(nest.reduced):
+    def wants_panels(self, nest: Nest, access: Access, dim: int, width: int) -> bool:
+        (buffer, at), vector = access, nest.vector
+        if vector not in nest.axes or ex.axes_of(at).isdisjoint(nest.reduced) or vector.extent % width:
             return False
-        assert stride.dim is not None
-        rest = at[stride.dim] - nest.vector
-        aligned = (rest % width).high == 0 and not buffer.shape[stride.dim] % width
-        if (
-            not aligned
-            or nest.vector.extent % width
-            or nest.vector.extent == width == buffer.shape[stride.dim]
-        ):
+        if ((at[dim] - at[dim].low - vector) % width).high or buffer.shape[dim] == width:
             return False
-        if ex.axes_of(at).issuperset(nest.axes) and buffer.data is None:
-            return False  # No two rows of the register tile would share it.
-        row_bytes = buffer.shape[stride.dim] * buffer.dtype.itemsize
-        large = math.prod(axis.extent for axis in nest.reduced) * row_bytes > machine.l1_bytes / 2
-        if buffer.data is not None:
+        row_bytes = buffer.shape[dim] * buffer.dtype.itemsize
+        terms = math.prod(axis.extent for axis in nest.reduced)
+        large = terms * row_bytes > self.model.machine.l1_bytes / 2
+        if buffer.data is not None or not large:
             return large
         # Rows that are close stream well. So do those along a batch, since tiles will cut that.
-        far_apart = stride.dim != minor_of(buffer) or (buffer.minor is None and row_bytes >= 512)
-        return large and far_apart and self.reuse(nest, buffer) >= _PANEL_REUSE
+        far_apart = dim != minor_of(buffer) or (buffer.minor is None and row_bytes >= 512)
+        shared = not ex.axes_of(at).issuperset(nest.axes)
+        return far_apart and shared and self.reuse(nest, access) >= _PANEL_REUSE
 
     def nest(self, nest: Nest, vector: Expr) -> Nest:
         profile = self.model.profile(nest)
@@ -138,17 +146,20 @@ class _Packer:
             (buffer, at), dim = stride.access, stride.dim
             if dim is None or not stride.is_load or buffer in nest.writes:
                 continue
-            panels = self.wants_panels(nest, stride, width)
-            if panels or (dim != minor_of(buffer) and self.reuse(nest, buffer) >= 3 * REPACKING):
+            panels = self.wants_panels(nest, stride.access, dim, width)
+            strided = stride.cycles * self.levels[-1].trips / self.home(buffer).trips
+            saves = strided > 1.2 * REPACKING * _elements(at) + _NEST_CYCLES
+            worth = saves or self.reuse(nest, stride.access) >= 3
+            if panels or (dim != minor_of(buffer) and worth):
                 others = [d for d in buffer.order if d != dim]
                 inner = tuple(d for d in others if not at[d].axes.isdisjoint(nest.reduced))
                 outer = tuple(d for d in others if d not in inner)
-                layouts[stride.access] = _Layout(
-                    buffer, outer, dim, inner, width if panels else buffer.shape[dim]
-                )
+                ranges = _ranges(at)
+                across = width if panels else len(ranges[dim])
+                layouts[stride.access] = _Layout(buffer, ranges, outer, dim, inner, across)
         if not layouts:
             return nest
-        split = any(layout.width < layout.source.shape[layout.dim] for layout in layouts.values())
+        split = any(layout.panels > 1 for layout in layouts.values())
         panel, lane = (
             point((vector.extent // width, width), "p") if split else (ex.const(0), vector)
         )

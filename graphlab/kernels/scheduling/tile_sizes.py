@@ -52,6 +52,9 @@ class TileTimes:
         shared = {
             b: min(n, b.nbytes) for b, n in moved.items() if not b.is_scratch or inside[b] < uses[b]
         }
+        whole = {b for nest, _ in self.nests if nest not in cutting.cuts for b in nest.writes}
+        snapshots = sum(b.nbytes for b in whole if not b.is_scratch or inside[b] < uses[b])
+        self.whole_seconds += 4 * snapshots * rate(4 * snapshots + self.machine.l1_bytes)
         self.working_set = peak_bytes(statements, moved)
         self.cached_bytes = sum(moved.values()) - sum(shared.values())
         self.shared_seconds += sum(shared.values()) * rate(2 * sum(shared.values()))

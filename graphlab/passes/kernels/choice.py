@@ -20,7 +20,7 @@ from graphlab.passes.buffers.liveness import scratch_bytes
 from graphlab.passes.folding import fold_constants
 from graphlab.passes.grouping import regroup
 from graphlab.passes.kernels.regions import Region, partition
-from graphlab.passes.kernels.xla_cost import trips_of, xla_seconds
+from graphlab.passes.kernels.xla_cost import is_fusible, trips_of, xla_seconds
 from graphlab.rewriting import Op, Rewrite, Rule
 from graphlab.rewriting.derivatives import is_programs_own
 from graphlab.rewriting.rules import KEEP
@@ -30,7 +30,6 @@ _FORM = "kernel"
 _CALL_SECONDS = 3e-7
 _WORTH_COMPILING = 4e-6
 """Seconds in XLA over one call of the whole program. Less is lost in the cost of dispatching it."""
-_MARGIN = 0.9
 _SPARE_MEMORY = 48 * 2**20
 
 
@@ -62,7 +61,6 @@ class _Kernels(Rewrite):
 
 compile_kernels = _Kernels((_REGION, _LOOP), "compile_kernels")
 """Compile the regions that the cost model expects to be faster as kernels than in XLA."""
-
 
 
 def _has_loop(node: Node) -> bool:
@@ -117,6 +115,14 @@ class _Chooser:
         self.changed |= new is not node
         self.builder.keep(new)
 
+    def broken_fusions(self, kernel: Node, region: Region, machine: Machine) -> float:
+        """The seconds to store and load what XLA would have fused across the region's edge."""
+        graph, own = self.graph, set(region.nodes)
+        inputs = [v for v in kernel.inputs if (node := graph.producer(v)) and is_fusible(node)]
+        outputs = [v for v in region.outputs if not graph.returns(v) and all(n in own or is_fusible(n) for n in graph.users(v))]
+        moved = 2 * sum(value.nbytes for value in (*inputs, *outputs))
+        return moved * machine.seconds_per_byte(moved)
+
     def compile(self, region: Region, machine: Machine) -> bool:
         """Put a kernel in the region's place, unless XLA should have it."""
         rule = self.rules[(_LOOP if any(map(_has_loop, region.own)) else _REGION).name]
@@ -142,13 +148,15 @@ class _Chooser:
             return decline(
                 f"its kernel would take {planned.scratch_bytes:,} bytes of scratch memory"
             )
-        ours = planned.seconds + _CALL_SECONDS
-        if not chosen and ours > _MARGIN * theirs:
+        ours = planned.seconds + _CALL_SECONDS + self.broken_fusions(node, region, machine)
+        if not chosen and ours > theirs:
             return decline(
                 f"a kernel would take about {1e6 * ours:.3g} µs, and XLA {1e6 * theirs:.3g}",
                 **offer,
             )
-        node = self.builder.keep(node.replace(bodies=(planned.graph,), params={ops.KERNEL: planned}))
+        node = self.builder.keep(
+            node.replace(bodies=(planned.graph,), params={ops.KERNEL: planned})
+        )
         self.builder.replace(region.outputs, node.outputs, node)
         self.builder.notes.append(Hit(rule.name, root, region.own, (node,), _FORM, **offer))
         self.changed = True

@@ -10,7 +10,12 @@ def cpu_last(graph: Graph) -> Graph:
     machine = ops.KERNEL in graph.ops and kernels.runs_kernels(current_target())
 
     def planned(node: Node) -> Node:
-        if machine and node.op == ops.KERNEL and not node.params and kernels.can_compile(node.bodies[0]):
+        if (
+            machine
+            and node.op == ops.KERNEL
+            and not node.params
+            and kernels.can_compile(node.bodies[0])
+        ):
             return node.replace(params={ops.KERNEL: kernels.plan(node.bodies[0], machine)})
         return node
 

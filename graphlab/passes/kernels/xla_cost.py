@@ -15,6 +15,7 @@ from graphlab.targets import Machine
 _DISPATCH = 1e-7
 """Seconds to start one of the kernels in a program."""
 _LIBRARY_CALL = 1e-6
+_LAPACK = "cholesky", "lu", "triangular_solve", "qr", "geqrf", "ormqr", "householder_product"
 _WORTH_THREADS = 1e-4
 _SMALL_LOOP = 2**10
 
@@ -30,9 +31,12 @@ _VECTOR = {
 _ELEMENT = {
     **dict.fromkeys(("pow", "tan", "atan", "atan2", "asin", "acos", "cbrt", "rem"), 20),
     **dict.fromkeys(("random_bits", "random_split", "random_fold_in", "threefry2x32"), 15),
-    **dict.fromkeys(("cumsum", "cumprod", "cummax", "cummin", "argmax", "argmin", "top_k"), 4),
-    **dict.fromkeys(("concatenate", "stack", "pad", "transpose", "dynamic_update_slice"), 0.7),
-    **dict.fromkeys(("igamma", "igammac", "random_gamma", "cumlogsumexp"), 300),
+    **dict.fromkeys(("cumsum", "cumprod", "cummax", "cummin", "argmax", "argmin", "top_k"), 10),
+    **dict.fromkeys(("concatenate", "stack", "pad", "dynamic_update_slice"), 0.7),
+    "transpose": 3,
+    **dict.fromkeys(("igamma", "igammac", "igamma_grad_a", "regularized_incomplete_beta"), 3000),
+    **dict.fromkeys(("cumlogsumexp", "bessel_i0e", "bessel_i1e", "sinpi", "cospi"), 20),
+    "random_gamma": 2000 * ASSUMED_TRIPS,  # The kernel's nested loops are overestimated as much.
     "gather": 1.5,
 }
 
@@ -73,15 +77,18 @@ def _cycles(node: Node, machine: Machine) -> float:
             if op == "sort"
             else math.prod(node.params["fft_lengths"])
         )
-        return size * math.log2(length + 1) * (15 if op == "sort" else 2)
-    if op in ("cholesky", "lu", "triangular_solve"):
-        return flops(node) / 4 + 500 * math.prod(node.inputs[0].shape[:-2])
+        return size * math.log2(length + 1) * (40 if op == "sort" else 2.5)
+    if op in _LAPACK:
+        return size * node.inputs[0].shape[-1] / 2 + 800 * math.prod(node.inputs[0].shape[:-2])
     if op == "bcsr_dot_general":
-        return 5 * node.inputs[0].size * math.prod(node.output.shape[1:]) ** 0.5
+        return 20 * node.inputs[0].size * math.prod(node.output.shape[1:]) ** 0.5
     if op.startswith("scatter"):
-        return 3 * node.inputs[2].size + size / 4
-    if op.startswith(("reduce_", "select_and")):
-        return flops(node) * (2 if "window_dimensions" in node.params else 0.4) + size
+        return 10 * node.inputs[1].size + node.inputs[2].size + size / 4
+    if "window_dimensions" in node.params:
+        return 3 * flops(node) + size
+    if op in ops.REDUCTIONS:
+        along_rows = node.inputs[0].ndim - 1 in node.params["axes"]
+        return flops(node) * (0.5 if along_rows else 2) + 4 * size
     if op in _ELEMENT:
         changed = (
             node.inputs[1]
@@ -92,6 +99,12 @@ def _cycles(node: Node, machine: Machine) -> float:
         )
         return _ELEMENT[op] * (changed.size if changed else size)
     return size * _VECTOR.get(op, 0.5) / _lanes(node, machine) if op in ops.ELEMENTWISE else 0
+
+
+def is_fusible(node: Node) -> bool:
+    """Whether a node has operands and a result of one size, as those that XLA fuses do."""
+    sizes = {value.size for value in (*node.inputs, *node.outputs) if value.is_array and not value.is_symbolic}
+    return node.is_pure and not node.bodies and len(sizes - {1}) == 1 and node.op not in (*_LAPACK, "sort", "fft", "dot_general")
 
 
 def trips_of(node: Node) -> int:
@@ -124,24 +137,12 @@ def xla_seconds(graph: Graph, machine: Machine, dispatch: float = _DISPATCH) -> 
             written = node.inputs[1:2] if node.op == "dynamic_update_slice" else node.outputs
             moved = 2 * sum(value.nbytes for value in written)
             fused += moved * machine.seconds_per_byte(2 * moved)
-            serial = node.op in (
-                "sort",
-                "fft",
-                "cholesky",
-                "lu",
-                "triangular_solve",
-            ) or node.op.startswith(("scatter", "bcsr"))
+            serial = node.op in ("sort", "fft", *_LAPACK) or node.op.startswith(("scatter", "bcsr"))
             threads = (
                 1
                 if serial or fused < _WORTH_THREADS
                 else min(machine.cores, 2 * fused / _WORTH_THREADS)
             )
-            library = node.op in (
-                "conv_general_dilated",
-                "fft",
-                "cholesky",
-                "lu",
-                "triangular_solve",
-            )
+            library = node.op in ("conv_general_dilated", "fft", *_LAPACK)
             total, fused = total + fused / threads + (_LIBRARY_CALL if library else dispatch), 0.0
     return total + fused
