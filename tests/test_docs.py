@@ -9,7 +9,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/checking.md", "docs/extending.md"]
+    "page", ["README.md", "docs/api.md", "docs/checking.md", "docs/extending.md", "docs/kernels.md"]
 )
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

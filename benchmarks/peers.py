@@ -1,6 +1,6 @@
-"""graphlab against ONNX Runtime at its best settings, on MobileNetV2 and MiniLM.
+"""graphlab against ONNX Runtime at its best settings and OpenVINO, on MobileNetV2 and MiniLM.
 
-Both sides run the same weights, and must give the same results. Needs `graphlab[benchmarks]`.
+All sides run the same weights, and must give the same results. Needs `graphlab[benchmarks]`.
 """
 
 import itertools
@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 import onnxruntime
+import openvino
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
 
@@ -64,7 +65,7 @@ def mobilenet_as_onnx(weights: Weights) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def sessions(model: bytes | str, feed: Mapping[str, Any]) -> Iterator[tuple[str, Session]]:
+def sessions(model: bytes | str, feed: Mapping[str, Any]) -> Iterator[Session]:
     """Every graph optimisation on, with each choice of threads and of how they wait."""
     for threads, spin in itertools.product({1, os.cpu_count() or 1}, ("1", "0")):
         if threads == 1 and spin == "0":
@@ -76,27 +77,38 @@ def sessions(model: bytes | str, feed: Mapping[str, Any]) -> Iterator[tuple[str,
         # Threads that spin on after a call would take cores from the other side's turn.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        label = f"threads={threads}, spinning={spin}"
-        yield label, lambda session=session: session.run(None, feed)[0]  # type: ignore[misc]
+        yield lambda session=session: session.run(None, feed)[0]  # type: ignore[misc]
+
+
+def in_openvino(model: bytes | str, feed: Mapping[str, Any]) -> Session:
+    """Compiled for these shapes and for latency, in float32."""
+    core = openvino.Core()
+    network = core.read_model(model)
+    network.reshape({name: list(value.shape) for name, value in feed.items()})
+    hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(network, "CPU", hints).create_infer_request()
+    return lambda: request.infer(dict(feed), share_inputs=True, share_outputs=True)[0]
 
 
 def race(
     name: str,
     fn: Callable[..., Any],
     args: tuple[Any, ...],
-    peers: Mapping[str, Session],
+    model: bytes | str,
+    feed: Mapping[str, Any],
     finish: Callable[[Any], Any] = lambda output: output,
 ) -> list[str]:
-    """Find the peer's best setting, then time it in turns with `jax.jit` and graphlab."""
-    trials = interleave([clock(peer) for peer in peers.values()], turns=6)
-    _, setting = min((median(times).value, s) for times, s in zip(trials, peers, strict=True))
-    fast = graphlab.optimize(fn)
-    expected = finish(peers[setting]())
-    np.testing.assert_allclose(fast(*args), expected, rtol=0, atol=1e-4 * abs(expected).max())
-    clocks = [clock(jax.jit(fn), *args), clock(peers[setting]), clock(fast, *args)]
-    plain, peer, ours = interleave(clocks, turns=15, turn_seconds=0.1)
-    latencies = (f"{median(side) * 1e3:.2f}" for side in (plain, peer, ours))
-    return [name, setting, *latencies, f"{ratio(peer, ours):.2f}"]
+    """Find ONNX Runtime's best setting, then time both peers in turns with `jax.jit` and graphlab."""
+    settings = list(sessions(model, feed))
+    trials = [median(times).value for times in interleave(list(map(clock, settings)), turns=6)]
+    peers, fast = [settings[trials.index(min(trials))], in_openvino(model, feed)], graphlab.optimize(fn)
+    for peer in peers:
+        expected = finish(peer())
+        np.testing.assert_allclose(fast(*args), expected, rtol=0, atol=1e-4 * abs(expected).max())
+    clocks = [clock(jax.jit(fn), *args), *map(clock, peers), clock(fast, *args)]
+    sides = interleave(clocks, turns=15, turn_seconds=0.1)
+    latencies = (f"{median(side) * 1e3:.2f}" for side in sides)
+    return [name, *latencies, *(f"{ratio(peer, sides[-1]):.2f}" for peer in sides[1:3])]
 
 
 def mobilenet() -> list[str]:
@@ -104,9 +116,9 @@ def mobilenet() -> list[str]:
     image = random.normal(1, 224, 224, 3)
     weights = initialise(vision.mobilenet, random, image)
     feed = {"images": np.ascontiguousarray(np.asarray(image).transpose(0, 3, 1, 2))}
-    peers = dict(sessions(mobilenet_as_onnx(weights), feed))
+    model = mobilenet_as_onnx(weights)
     return race(
-        "MobileNetV2 1x224x224", lambda x: vision.mobilenet(Layer(weights), x), (image,), peers
+        "MobileNetV2 1x224x224", lambda x: vision.mobilenet(Layer(weights), x), (image,), model, feed
     )
 
 
@@ -115,19 +127,20 @@ def minilm(batch: int, tokens: int) -> list[str]:
     ids, mask = pretrained.tokenize(sentences, tokens=tokens)
     inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
     feed = {name: np.asarray(value, np.int64) for name, value in inputs.items()}
-    peers = dict(sessions(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), feed))
+    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
     def pool(states: Any) -> Any:  # The peer's model stops before pooling, and is not timed on it.
         total = (states * feed["attention_mask"][..., None]).sum(1)
         return total / np.linalg.norm(total, axis=-1, keepdims=True)
 
-    return race(f"MiniLM {batch}x{tokens}", pretrained.minilm(), (ids, mask), peers, pool)
+    return race(f"MiniLM {batch}x{tokens}", pretrained.minilm(), (ids, mask), model, feed, pool)
 
 
 def main() -> None:
-    print(f"JAX {jax.__version__}, ONNX Runtime {onnxruntime.__version__}")
-    header = ["model", "best setting", "jax.jit ms", "ONNX Runtime ms", "graphlab ms", "speed-up"]
-    print(Table(header, [mobilenet(), minilm(1, 128), minilm(4, 128)], labels=2))
+    print(f"JAX {jax.__version__}, ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__}")
+    times = [f"{side} ms" for side in ("jax.jit", "ONNX Runtime", "OpenVINO", "graphlab")]
+    header = ["model", *times, "against ONNX Runtime", "against OpenVINO"]
+    print(Table(header, [mobilenet(), minilm(1, 128), minilm(4, 128)]))
 
 
 if __name__ == "__main__":
