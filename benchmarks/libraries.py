@@ -13,7 +13,13 @@ from graphlab.measure.tables import Table
 def main() -> None:
     races = {name: race(*PROGRAMS[name]()) for name in sys.argv[1:] or PROGRAMS}
     rows = [
-        [name, f"{r.jit_seconds * 1e3:.2f}", f"{r.speedup:.2f}", f"{r.first_call:.2f}", f"{r.drift:.0e}"]
+        [
+            name,
+            f"{r.jit_seconds * 1e3:.2f}",
+            f"{r.speedup:.2f}",
+            f"{r.first_call:.2f}",
+            f"{r.drift:.0e}",
+        ]
         for name, r in races.items()
     ]
     speedup = statistics.geometric_mean(r.speedup.value for r in races.values())

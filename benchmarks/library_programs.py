@@ -1,4 +1,4 @@
-"""Programs as the users of other JAX libraries write them. Each builder gives a function and arguments."""
+"""Programs as the users of other JAX libraries write them: each a function and its arguments."""
 
 from collections.abc import Callable
 from typing import Any
@@ -92,7 +92,9 @@ def optimistix_fits() -> Built:
             return p[0] * jnp.exp(-p[1] * times) + p[2] - readings
 
         solver = optimistix.LevenbergMarquardt(rtol=1e-4, atol=1e-4)
-        return optimistix.least_squares(residuals, solver, jnp.ones(3), max_steps=20, throw=False).value
+        return optimistix.least_squares(
+            residuals, solver, jnp.ones(3), max_steps=20, throw=False
+        ).value
 
     return jax.vmap(fit), (2 * jnp.exp(-0.7 * times) + normal(500, 40, scale=0.02),)
 
@@ -104,7 +106,10 @@ def optax_lbfgs() -> Built:
 
     def fit(x: jax.Array, labels: jax.Array) -> jax.Array:
         def loss(w: jax.Array) -> jax.Array:
-            return optax.softmax_cross_entropy_with_integer_labels(x @ w, labels).mean() + 1e-2 * (w**2).sum()
+            return (
+                optax.softmax_cross_entropy_with_integer_labels(x @ w, labels).mean()
+                + 1e-2 * (w**2).sum()
+            )
 
         solver = optax.lbfgs()
 
@@ -125,8 +130,12 @@ def tinygp_likelihood() -> Built:
     import tinygp
 
     def likelihood(scales: jax.Array, times: jax.Array, values: jax.Array) -> jax.Array:
-        kernel = tinygp.kernels.quasisep.Matern32(scales[0]) + tinygp.kernels.quasisep.Exp(scales[1])
-        return tinygp.GaussianProcess(kernel, times, diag=scales[2], assume_sorted=True).log_probability(values)
+        kernel = tinygp.kernels.quasisep.Matern32(scales[0]) + tinygp.kernels.quasisep.Exp(
+            scales[1]
+        )
+        return tinygp.GaussianProcess(
+            kernel, times, diag=scales[2], assume_sorted=True
+        ).log_probability(values)
 
     times = jnp.cumsum(0.1 + abs(normal(5000)))
     return jax.value_and_grad(likelihood), (jnp.array([2.0, 1.0, 0.3]), times, normal(5000))
@@ -155,13 +164,26 @@ def e3nn_messages() -> Built:
     """The forces from one equivariant layer of message passing."""
     import e3nn_jax as e3nn
 
-    def energy(positions: jax.Array, features: jax.Array, senders: jax.Array, receivers: jax.Array) -> jax.Array:
-        harmonics = e3nn.spherical_harmonics("1o + 2e", positions[receivers] - positions[senders], True)
-        messages = e3nn.tensor_product(e3nn.IrrepsArray("8x0e + 4x1o", features)[senders], harmonics)
-        return jnp.tanh(e3nn.scatter_sum(messages, dst=receivers, output_size=len(positions)).array).sum()
+    def energy(
+        positions: jax.Array, features: jax.Array, senders: jax.Array, receivers: jax.Array
+    ) -> jax.Array:
+        harmonics = e3nn.spherical_harmonics(
+            "1o + 2e", positions[receivers] - positions[senders], True
+        )
+        messages = e3nn.tensor_product(
+            e3nn.IrrepsArray("8x0e + 4x1o", features)[senders], harmonics
+        )
+        return jnp.tanh(
+            e3nn.scatter_sum(messages, dst=receivers, output_size=len(positions)).array
+        ).sum()
 
     senders = integers(300, 6000)
-    return jax.grad(energy), (normal(300, 3), normal(300, 20), senders, (senders + 1 + integers(299, 6000)) % 300)
+    return jax.grad(energy), (
+        normal(300, 3),
+        normal(300, 20),
+        senders,
+        (senders + 1 + integers(299, 6000)) % 300,
+    )
 
 
 @program

@@ -98,10 +98,11 @@ def race(
     feed: Mapping[str, Any],
     finish: Callable[[Any], Any] = lambda output: output,
 ) -> list[str]:
-    """Find ONNX Runtime's best setting, then time both peers in turns with `jax.jit` and graphlab."""
+    """Find ONNX Runtime's best setting, then time all four sides in turns."""
     settings = list(sessions(model, feed))
     trials = [median(times).value for times in interleave(list(map(clock, settings)), turns=6)]
-    peers, fast = [settings[trials.index(min(trials))], in_openvino(model, feed)], graphlab.optimize(fn)
+    peers = [settings[trials.index(min(trials))], in_openvino(model, feed)]
+    fast = graphlab.optimize(fn)
     for peer in peers:
         expected = finish(peer())
         np.testing.assert_allclose(fast(*args), expected, rtol=0, atol=1e-4 * abs(expected).max())
@@ -118,7 +119,11 @@ def mobilenet() -> list[str]:
     feed = {"images": np.ascontiguousarray(np.asarray(image).transpose(0, 3, 1, 2))}
     model = mobilenet_as_onnx(weights)
     return race(
-        "MobileNetV2 1x224x224", lambda x: vision.mobilenet(Layer(weights), x), (image,), model, feed
+        "MobileNetV2 1x224x224",
+        lambda x: vision.mobilenet(Layer(weights), x),
+        (image,),
+        model,
+        feed,
     )
 
 
@@ -137,7 +142,7 @@ def minilm(batch: int, tokens: int) -> list[str]:
 
 
 def main() -> None:
-    print(f"JAX {jax.__version__}, ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__}")
+    print(*(f"{module.__name__} {module.__version__};" for module in (jax, onnxruntime, openvino)))
     times = [f"{side} ms" for side in ("jax.jit", "ONNX Runtime", "OpenVINO", "graphlab")]
     header = ["model", *times, "against ONNX Runtime", "against OpenVINO"]
     print(Table(header, [mobilenet(), minilm(1, 128), minilm(4, 128)]))

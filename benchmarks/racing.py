@@ -12,7 +12,7 @@ from graphlab.measure.timing import Estimate, clock, interleave, median, ratio
 
 
 class Race(NamedTuple):
-    """`first_call` is a multiple of `jax.jit`'s, and `drift` a share of an output's largest value."""
+    """`first_call` is a multiple of `jax.jit`'s, and `drift` a share of the largest value."""
 
     jit_seconds: float
     speedup: Estimate
@@ -23,13 +23,17 @@ class Race(NamedTuple):
 def _first_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[float, list[Any]]:
     start = time.perf_counter()
     results = jax.block_until_ready(fn(*args))
-    return time.perf_counter() - start, [np.asarray(x).astype(complex) for x in jax.tree.leaves(results)]
+    return time.perf_counter() - start, [
+        np.asarray(x).astype(complex) for x in jax.tree.leaves(results)
+    ]
 
 
 def race(fn: Callable[..., Any], args: tuple[Any, ...], **timing: Any) -> Race:
     jax.make_jaxpr(lambda *xs: fn(*xs))(*args)  # Neither side pays for a library's warm-up.
     sides = [jit(lambda *xs: fn(*xs)) for jit in (jax.jit, graphlab.optimize)]
     (their_first, expected), (our_first, actual) = (_first_call(side, args) for side in sides)
-    drift = max(abs(a - b).max() / (abs(a).max() or 1) for a, b in zip(expected, actual, strict=True))
+    drift = max(
+        abs(a - b).max() / (abs(a).max() or 1) for a, b in zip(expected, actual, strict=True)
+    )
     theirs, ours = interleave([clock(side, *args) for side in sides], **timing)
     return Race(median(theirs).value, ratio(theirs, ours), our_first / their_first, drift)

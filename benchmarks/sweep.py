@@ -28,7 +28,9 @@ def _decay(x: jax.Array) -> jax.Array:
 
 
 def _diffuse(x: jax.Array) -> jax.Array:
-    return lax.fori_loop(0, 8, lambda _, u: 0.25 * (jnp.roll(u, 1, 0) + jnp.roll(u, -1, 1)) + 0.5 * u, x)
+    return lax.fori_loop(
+        0, 8, lambda _, u: 0.25 * (jnp.roll(u, 1, 0) + jnp.roll(u, -1, 1)) + 0.5 * u, x
+    )
 
 
 def _blur(x: jax.Array) -> jax.Array:
@@ -90,9 +92,17 @@ def cases() -> Iterator[tuple[str, Callable[..., Any], tuple[int, ...], str]]:
         for shape, (dtype, outer) in (*plain, *varied):
             if dtype == "bfloat16" and name in _ONLY_WIDE:
                 continue
-            transformed = {"grad": jax.grad(lambda x, fn=fn: (fn(x) ** 2).sum()), "vmap": jax.vmap(fn)}
+            transformed = {
+                "grad": jax.grad(lambda x, fn=fn: (fn(x) ** 2).sum()),
+                "vmap": jax.vmap(fn),
+            }
             shape = (4, shape[0] // 2, shape[1]) if outer == "vmap" else shape
-            yield f"{name} {dtype} {'x'.join(map(str, shape))} {outer}", transformed.get(outer, fn), shape, dtype
+            yield (
+                f"{name} {dtype} {'x'.join(map(str, shape))} {outer}",
+                transformed.get(outer, fn),
+                shape,
+                dtype,
+            )
 
 
 def main() -> None:
@@ -103,11 +113,15 @@ def main() -> None:
                 x = jnp.asarray(np.random.default_rng(0).standard_normal(shape), dtype)
                 races[name] = race(fn, (x,), turn_seconds=0.01)
     ranked = sorted(races.items(), key=lambda item: item[1].speedup.value)
-    rows = [[name, f"{r.jit_seconds * 1e6:.0f}", f"{r.speedup:.2f}", f"{r.drift:.0e}"] for name, r in ranked]
+    rows = [
+        [name, f"{r.jit_seconds * 1e6:.0f}", f"{r.speedup:.2f}", f"{r.drift:.0e}"]
+        for name, r in ranked
+    ]
     print(Table(["case", "jax.jit µs", "speed-up", "drift"], rows))
     speedups = [r.speedup.value for r in races.values()]
     print(
-        f"JAX {jax.__version__}: {len(races)} cases, geometric mean {statistics.geometric_mean(speedups):.2f}, "
+        f"JAX {jax.__version__}: {len(races)} cases, "
+        f"geometric mean {statistics.geometric_mean(speedups):.2f}, "
         f"{sum(s < 0.9 for s in speedups)} under 0.9"
     )
 

@@ -38,17 +38,71 @@ BOTH = ("single", "double")
 # What is fitted, the function, its interval, the precisions, and how many times smaller than the
 # result its term is.
 POLYNOMIALS = {
-    "EXP": ("(exp(r) - 1 - r) / r^2 in r", lambda r: (mp.expm1(r) - r) / r**2, (-HALF_LN2, HALF_LN2 + TINY), TOLERANCE, 8),
-    "LOG": ("(2 atanh(s) / s - 2) / s^2 in s^2", of_root(lambda s: (2 * mp.atanh(s) / s - 2) / s**2), (TINY, 0.0295), TOLERANCE, 60),
-    "SIN": ("(sin(r) / r - 1) / r^2 in r^2", of_root(lambda r: (mp.sin(r) / r - 1) / r**2), (TINY, QUARTER_PI_SQUARED), BOTH, 8),
-    "COS": ("(cos(r) - 1 + r^2 / 2) / r^4 in r^2", of_root(lambda r: (mp.cos(r) - 1 + r * r / 2) / r**4), (TINY, QUARTER_PI_SQUARED), BOTH, 30),
-    "ATAN": ("(atan(r) / r - 1) / r^2 in r^2", of_root(lambda r: (mp.atan(r) / r - 1) / r**2), (TINY, 1), BOTH, 3),
+    "EXP": (
+        "(exp(r) - 1 - r) / r^2 in r",
+        lambda r: (mp.expm1(r) - r) / r**2,
+        (-HALF_LN2, HALF_LN2 + TINY),
+        TOLERANCE,
+        8,
+    ),
+    "LOG": (
+        "(2 atanh(s) / s - 2) / s^2 in s^2",
+        of_root(lambda s: (2 * mp.atanh(s) / s - 2) / s**2),
+        (TINY, 0.0295),
+        TOLERANCE,
+        60,
+    ),
+    "SIN": (
+        "(sin(r) / r - 1) / r^2 in r^2",
+        of_root(lambda r: (mp.sin(r) / r - 1) / r**2),
+        (TINY, QUARTER_PI_SQUARED),
+        BOTH,
+        8,
+    ),
+    "COS": (
+        "(cos(r) - 1 + r^2 / 2) / r^4 in r^2",
+        of_root(lambda r: (mp.cos(r) - 1 + r * r / 2) / r**4),
+        (TINY, QUARTER_PI_SQUARED),
+        BOTH,
+        30,
+    ),
+    "ATAN": (
+        "(atan(r) / r - 1) / r^2 in r^2",
+        of_root(lambda r: (mp.atan(r) / r - 1) / r**2),
+        (TINY, 1),
+        BOTH,
+        3,
+    ),
     "ERF": ("erf(x) / x in x^2", of_root(lambda x: mp.erf(x) / x), (TINY, 1), ("double",), 1),
-    "ERFC": ("erfc(z) exp(z^2) / t in t - 1/2, where t = 2 / (2 + z)", scaled_erfc, {"single": (-0.34, 0.5), "double": (-0.433, 0.5)}, BOTH, 2),
-    "ERF_INV_CENTRE": ("erf_inv(x) / x in w - 3, where w = -log(1 - x^2)", lambda u: erf_inv_ratio(u + 3), (-3 + TINY, 3.25), BOTH, 2),
-    "ERF_INV_TAIL": ("erf_inv(x) / x in sqrt(w) - 4", lambda u: erf_inv_ratio((u + 4) ** 2), {"single": (-1.5, 0.05), "double": (-1.5, 2.05)}, BOTH, 2),
-    "LGAMMA": ("lgamma(x) / ((x - 1)(x - 2)) in x - 3/2", near_one_and_two, (-0.5 + TINY, 0.5 + TINY), BOTH, 2),
-}  # fmt: skip
+    "ERFC": (
+        "erfc(z) exp(z^2) / t in t - 1/2, where t = 2 / (2 + z)",
+        scaled_erfc,
+        {"single": (-0.34, 0.5), "double": (-0.433, 0.5)},
+        BOTH,
+        2,
+    ),
+    "ERF_INV_CENTRE": (
+        "erf_inv(x) / x in w - 3, where w = -log(1 - x^2)",
+        lambda u: erf_inv_ratio(u + 3),
+        (-3 + TINY, 3.25),
+        BOTH,
+        2,
+    ),
+    "ERF_INV_TAIL": (
+        "erf_inv(x) / x in sqrt(w) - 4",
+        lambda u: erf_inv_ratio((u + 4) ** 2),
+        {"single": (-1.5, 0.05), "double": (-1.5, 2.05)},
+        BOTH,
+        2,
+    ),
+    "LGAMMA": (
+        "lgamma(x) / ((x - 1)(x - 2)) in x - 3/2",
+        near_one_and_two,
+        (-0.5 + TINY, 0.5 + TINY),
+        BOTH,
+        2,
+    ),
+}
 RATIONALS = {
     "TANH": ("tanh(x) / x in x^2", of_root(lambda x: mp.tanh(x) / x), (TINY, 9.1**2), (4, 4)),
     "ERF_RATIO": ("erf(x) / x in x^2", of_root(lambda x: mp.erf(x) / x), (TINY, 3.9**2), (5, 5)),
@@ -111,7 +165,8 @@ def text(coefficients, precision):
 
 def main():
     parts = [
-        '"""Polynomials, highest power first. tools/fit_coefficients.py writes this file."""\n\n# fmt: off'
+        '"""Polynomials, highest power first. tools/fit_coefficients.py writes this file."""'
+        "\n\n# fmt: off"
     ]
     for name, (what, f, interval, precisions, slack) in POLYNOMIALS.items():
         lines = [f"# {what}.", f"{name} = {{"]
@@ -123,7 +178,8 @@ def main():
     for name, (what, f, interval, degrees) in RATIONALS.items():
         above, below = (text(side, "single") for side in rational(f, interval, degrees))
         parts.append(
-            f"# {what}: the numerator and the denominator.\n{name} = (\n    {above},\n    {below},\n)"
+            f"# {what}: the numerator and the denominator.\n"
+            f"{name} = (\n    {above},\n    {below},\n)"
         )
     target = Path(__file__).parents[1] / "graphlab/kernels/functions/coefficients.py"
     target.write_text("\n\n".join(parts) + "\n")

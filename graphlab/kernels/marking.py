@@ -61,7 +61,7 @@ def _as_machine_code(body: compat.Jaxpr, site: compat.Site) -> compat.Jaxpr:
 
 
 def kernel(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """Mark a function of arrays to be compiled as one kernel on a CPU, whatever the cost model says.
+    """Mark a function of arrays to become one kernel on a CPU, whatever the cost model says.
 
     It works under `jax.jit` as well as `optimize`, and under every transformation. A function that
     no kernel can hold, such as one with a callback, raises a `TypeError` that names the line.

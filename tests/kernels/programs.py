@@ -346,11 +346,15 @@ def sparse_products(matrix, x):
     return matrix @ x, matrix @ x[:, 0]
 
 
-@program(normal(9, 12, 4).at[2, :, 1].set(0) * jnp.logspace(-25, 25, 9)[:, None, None], normal(9, 12, 12))
+@program(
+    normal(9, 12, 4).at[2, :, 1].set(0) * jnp.logspace(-25, 25, 9)[:, None, None], normal(9, 12, 12)
+)
 def reflections(a, b):
     (q, r), (vectors, taus) = jnp.linalg.qr(a), jnp.linalg.qr(a, "raw")
     sides = [(left, flip) for left in (True, False) for flip in (True, False)]
-    products = [lax.linalg.ormqr(vectors.mT, taus, b, left=left, transpose=flip) for left, flip in sides]
+    products = [
+        lax.linalg.ormqr(vectors.mT, taus, b, left=left, transpose=flip) for left, flip in sides
+    ]
     return q, r / abs(a).max((1, 2), keepdims=True), jnp.linalg.qr(b[:, :3], "complete"), products
 
 
@@ -383,4 +387,9 @@ def transposes(x, y):
 @program(normal(3, 9, 40))
 def long_rows(x):
     pads = [(1, 2, 0), (-2, 3, 0), (0, 0, 0)], [(0, 0, 0), (20, 1, 0), (0, 0, 0)]
-    return jnp.roll(x, 2, 1) + jnp.roll(x, -1, 0), lax.pad(x, 7.0, pads[0]), lax.pad(x * 2, 1.0, pads[1]), x[1, 2:7].T @ x[2, 1:6]
+    return (
+        jnp.roll(x, 2, 1) + jnp.roll(x, -1, 0),
+        lax.pad(x, 7.0, pads[0]),
+        lax.pad(x * 2, 1.0, pads[1]),
+        x[1, 2:7].T @ x[2, 1:6],
+    )

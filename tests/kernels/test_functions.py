@@ -20,7 +20,7 @@ def digamma(x):
     return np.where(x < 0, np.where(fraction == 0, np.nan, reflected), scipy.special.digamma(x))
 
 
-# A reference, which NumPy computes in extended precision, and the units in the last place that are allowed.
+# A reference, computed in extended precision, and the error allowed in units in the last place.
 FUNCTIONS = {
     lax.exp: (np.exp, 2), lax.exp2: (np.exp2, 2), lax.expm1: (np.expm1, 3), lax.log: (np.log, 2),
     lax.log1p: (np.log1p, 2), lax.logistic: (lambda x: 1 / (1 + np.exp(-x)), 3),

@@ -74,7 +74,9 @@ def test_a_loop_that_xla_must_run_has_kernels_in_its_body():
     def step(a, _):
         return jnp.tanh(jnp.linalg.eigvalsh(a + a.T)[:, None] * jnp.cos(a)), None
 
-    run = check(FORCED, lambda a: lax.scan(step, a, length=9)[0], normal(8, 8), tolerance=1e-3, grad=False)
+    run = check(
+        FORCED, lambda a: lax.scan(step, a, length=9)[0], normal(8, 8), tolerance=1e-3, grad=False
+    )
     assert "scan" in run.graph.ops
     assert run.hits["region_as_kernel"] >= 2
 
@@ -151,7 +153,9 @@ def test_long_sums_keep_their_digits(on):
 
 def test_weights_are_packed_once_for_all_batch_sizes():
     w = normal(512, 512)
-    planned = [kernels.plan(graph_of(lambda x: x @ w, normal(n, 512)), machine("host")) for n in (24, 48)]
+    planned = [
+        kernels.plan(graph_of(lambda x: x @ w, normal(n, 512)), machine("host")) for n in (24, 48)
+    ]
     first, second = (kernel.operands([None])[1] for kernel in planned)
     assert first is second
     assert first is not w

@@ -1,4 +1,4 @@
-"""Generated code stays in its buffers, gives the same bits every time, and goes wherever JAX does."""
+"""Generated code stays in its buffers, always gives the same bits, and goes wherever JAX does."""
 
 import concurrent.futures
 import ctypes
@@ -41,7 +41,7 @@ def beside_a_guard_page(array, side):
 
 
 def call_directly(kernel, operands, side):
-    """Call the handler as XLA would, but with every buffer guarded, results and scratch included."""
+    """Call the handler as XLA would, with every buffer guarded, results and scratch included."""
     from graphlab.kernels.emitting import machine_code
 
     def words(*values):
@@ -81,9 +81,14 @@ def test_no_access_leaves_its_buffer(name, on):
 def test_a_malformed_sparse_matrix_stays_in_its_buffers():
     fn, matrix, x = PROGRAMS["sparse_products"]
     kernel = kernels.plan(graph_of(fn, matrix, x), machine("host"))
-    hostile = [np.resize([2**31 - 1, -5, 3, -(2**31)], i.shape).astype("i") for i in (matrix.indices, matrix.indptr)]
+    hostile = [
+        np.resize([2**31 - 1, -5, 3, -(2**31)], i.shape).astype("i")
+        for i in (matrix.indices, matrix.indptr)
+    ]
     for side in "start", "end":
-        assert all(np.isfinite(y).all() for y in call_directly(kernel, [matrix.data, *hostile, x], side))
+        assert all(
+            np.isfinite(y).all() for y in call_directly(kernel, [matrix.data, *hostile, x], side)
+        )
 
 
 def busy(w, x):
@@ -127,7 +132,9 @@ def test_it_compiles_for_other_machines(triple, cpu, features, instruction):
     other = targets.Machine(triple, cpu, own | features, cores=64)
     graph = graph_of(busy, normal(64, 64), normal(6000, 64))
     assert instruction in kernels.plan(graph, other).assembly
-    assert handler.ENTER in machine_code.assembly(machine_code.source(handler.runtime(other), other), other)
+    assert handler.ENTER in machine_code.assembly(
+        machine_code.source(handler.runtime(other), other), other
+    )
 
 
 def test_a_platform_without_kernels_uses_xla():
@@ -151,7 +158,9 @@ def test_each_shard_runs_its_own_kernel_and_a_partitioned_program_none():
     def local(x):
         return jnp.sin(jax.nn.softmax(x)).cumsum(1)
 
-    mapped = graphlab.optimize(jax.shard_map(local, mesh=mesh, in_specs=P("rows"), out_specs=P("rows")))
+    mapped = graphlab.optimize(
+        jax.shard_map(local, mesh=mesh, in_specs=P("rows"), out_specs=P("rows"))
+    )
     marked = jax.jit(graphlab.kernel(local))
     assert "graphlab_kernel" in mapped.lower(x).as_text()
     assert "graphlab_kernel" not in marked.lower(x).as_text()
@@ -176,9 +185,13 @@ def test_a_second_process_finds_its_program_in_the_persistent_cache(tmp_path):
             return jax.lax.scan(lambda c, r: (jnp.sin(c + r.T @ r),) * 2, x[0, :8], x)[1].sum()
         x = np.linspace(0, 1, 64 * 300 * 8, dtype="f").reshape(64, 300, 8)
         fast = graphlab.optimize(f)
-        print(fast(x), len(graphlab.run_of(fast, x).kernels), any("cache_hits" in e for e in events))
+        y, kernels = fast(x), graphlab.run_of(fast, x).kernels
+        print(y, len(kernels), any("cache_hits" in e for e in events))
     """
-    settings = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
     first, second = (python(code, **settings, PYTHONHASHSEED=seed).split() for seed in "12")
     assert (first[1:], second) == (["1", "False"], [first[0], "1", "True"])
 
@@ -191,7 +204,8 @@ def test_an_exported_function_loads_without_graphlab(tmp_path):
     code = f"""
         import sys, jax, numpy as np
         f = jax.export.deserialize(bytearray(open({str(tmp_path / "f")!r}, "rb").read()))
-        print(f.call(np.ones((24, 24), "f"), np.eye(600, 24, dtype="f"))[0].shape, "graphlab" in sys.modules)
+        y = f.call(np.ones((24, 24), "f"), np.eye(600, 24, dtype="f"))[0]
+        print(y.shape, "graphlab" in sys.modules)
     """
     assert python(code) == "(24, 24) False\n"
 

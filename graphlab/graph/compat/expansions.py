@@ -11,7 +11,7 @@ from graphlab.graph.compat.internals import mlir, random
 def lowered_as(
     primitive: Any, params: Mapping[str, Any], platform: str
 ) -> Callable[..., Any] | None:
-    """The function that JAX will trace in place of a primitive, if its lowering is no more than that."""
+    """The function that JAX traces in place of a primitive, if that is all its lowering does."""
     entry = mlir._platform_specific_lowerings[platform].get(primitive) or mlir._lowerings.get(
         primitive
     )
@@ -21,6 +21,6 @@ def lowered_as(
 
 
 def gamma_sampler(key: Any, shapes: Any, log_space: bool) -> Any:
-    """`random_gamma` as a batched rejection loop, which draws what JAX's loop over elements does."""
+    """`random_gamma` as a batched rejection loop. It draws what JAX's serial loop does."""
     sampler = getattr(random, "_gamma_impl_local", None) or random._gamma_impl
     return sampler(key, shapes, log_space=log_space, use_vmap=True)

@@ -180,7 +180,7 @@ def install() -> None:
             f"graphlab cannot optimise under JAX {jax.__version__}, which has no "
             f"{missing[0]}. Install a version of JAX that graphlab supports."
         )
-    wrappers = _lower_program, _hoist_constants, _lower_module
+    wrappers: tuple[Any, ...] = _lower_program, _hoist_constants, _lower_module
     for (name, module), wrapper in zip(HOOKED.items(), wrappers, strict=True):
         original = getattr(module, name)
         if not isinstance(original, functools.partial):  # Another thread may have come first.

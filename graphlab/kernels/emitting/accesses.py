@@ -100,10 +100,8 @@ def store(
         value = code.select(mask, place.dtype, value, old) if mask else value
     pointer, value = place.pointer, code.convert(value, place.dtype, dtype)
     if lanes > 1 and place.stride < 0:
-        pointer, value = (
-            _lane_pointer(code, place, lanes - 1),
-            code.shuffle(value, dtype, range(lanes)[::-1]),
-        )
+        pointer = _lane_pointer(code, place, lanes - 1)
+        value = code.shuffle(value, dtype, range(lanes)[::-1])
     code.function.do(
         f"store {type_of(dtype, lanes)} {value}, ptr {pointer}, align {dtype.itemsize}", code.level
     )

@@ -69,10 +69,8 @@ class Instructions:
         before, after = type_of(old, self.lanes), type_of(new, self.lanes)
         if before == after:
             return x
-        widens, sign = (
-            old == BOOL or new.itemsize > old.itemsize,
-            "s" if "i" in (old.kind + new.kind) else "u",
-        )
+        widens = old == BOOL or new.itemsize > old.itemsize
+        sign = "s" if "i" in (old.kind + new.kind) else "u"
         if old.kind == new.kind == "f":
             name = "fpext" if widens else "fptrunc"
         elif "f" in (old.kind, new.kind):
@@ -120,9 +118,8 @@ class Instructions:
         if op == "convert":
             return self.convert(operands[0], args[0].dtype, dtype)
         if op == "bitcast":
-            return self.value(
-                f"bitcast {type_of(args[0].dtype, self.lanes)} {operands[0]} to {type_of(dtype, self.lanes)}"
-            )
+            old, new = type_of(args[0].dtype, self.lanes), type_of(dtype, self.lanes)
+            return self.value(f"bitcast {old} {operands[0]} to {new}")
         if op == "affine":
             total = literal(expr.attr[1], dtype, self.lanes)
             for atom, factor in zip(operands, expr.attr[0], strict=True):
@@ -157,9 +154,8 @@ class Instructions:
         if (body.name, self.lanes) not in module.formulas:
             function = Function(module, type_of(body.exprs[-1].dtype, self.lanes))
             parameters = [function.parameter(type_of(p.dtype, self.lanes)) for p in body.parameters]
-            function.do(
-                f"ret {function.result} {Instructions(function, self.lanes).inline(body, parameters)}"
-            )
+            result = Instructions(function, self.lanes).inline(body, parameters)
+            function.do(f"ret {function.result} {result}")
             module.formulas[body.name, self.lanes] = module.define(function, body.name)
         return module.formulas[body.name, self.lanes]
 

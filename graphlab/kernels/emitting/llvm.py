@@ -177,7 +177,7 @@ class Function:
         *,
         may_be_empty: bool = False,
     ) -> list[str]:
-        """Run `body(counter, values)` in a level of its own. `carried` are types and first values."""
+        """Run `body(counter, values)` in a new level. `carried` has types and first values."""
         before, top, inside, latch, after = (self.name("b") for _ in range(5))
         counter, following, test = self.name(), self.name(), self.name()
         values = [self.name() for _ in carried]

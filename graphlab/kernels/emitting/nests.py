@@ -14,7 +14,7 @@ from graphlab.kernels.ir.program import Access, Nest, Store, identity
 from graphlab.kernels.scheduling.loops import Loops, Span
 
 _LONGEST_SUM, _LONGEST_PRODUCT_SUM = 64, 512
-"""Terms that one accumulator takes before it is added to a total, which keeps long sums accurate."""
+"""Terms that one accumulator takes before it is added to a total, for accuracy."""
 
 Carried = list[tuple[str, str]]
 """The types and names of the values that a loop passes from step to step."""
@@ -44,7 +44,7 @@ class NestEmitter:
         function, positions, (axis, extent, step) = self.function, self.values.positions, span
         outer = positions.get(axis)
         base, offset, extent = (
-            (outer.base, outer.offset, outer.count) if outer else (None, 0, extent)
+            (outer.base, outer.offset, outer.width) if outer else (None, 0, extent)
         )
         types = [type for type, _ in carried]
 
@@ -66,16 +66,14 @@ class NestEmitter:
             stop = Instructions(function).convert(
                 self.values.read(self.nest.count, {}, 1), I32, I64
             )
-            carried, done = (
-                list(
-                    zip(
-                        types,
-                        function.loop(0, stop, 1, trip, carried, may_be_empty=True),
-                        strict=True,
-                    )
-                ),
-                extent,
+            carried = list(
+                zip(
+                    types,
+                    function.loop(0, stop, 1, trip, carried, may_be_empty=True),
+                    strict=True,
+                )
             )
+            done = extent
         elif extent >= 2 * step or (overlaps and extent > step):
             done = extent if overlaps else extent - extent % step
             stop = function.value(f"add nsw i64 {base}, {done}") if base else done
@@ -90,7 +88,7 @@ class NestEmitter:
 
     def points(self, axes: Sequence[Expr]) -> list[Point]:
         counts = {
-            axis: self.values.positions[axis].count
+            axis: self.values.positions[axis].width
             for axis in axes
             if axis is not self.loops.vector
         }
@@ -163,16 +161,15 @@ class NestEmitter:
         code, neutral = Instructions(self.function, lanes), identity(kind, dtype).attr
         factors = [self.values.read(x, point, present) for x in term]
         if present < lanes:  # A short last step is filled up with terms that change nothing.
-            short, picks = (
-                Instructions(self.function, present),
-                [min(k, present) for k in range(lanes)],
-            )
+            short = Instructions(self.function, present)
+            picks = [min(k, present) for k in range(lanes)]
             fill = literal(neutral, dtype, max(present, 1))
             factors = [
                 short.shuffle(x, dtype, picks, fill)
                 if present > 1
                 else code.value(
-                    f"insertelement {type_of(dtype, lanes)} {literal(neutral, dtype, lanes)}, {type_of(dtype)} {x}, i32 0"
+                    f"insertelement {type_of(dtype, lanes)} {literal(neutral, dtype, lanes)}, "
+                    f"{type_of(dtype)} {x}, i32 0"
                 )
                 for x in factors
             ]

@@ -1,4 +1,4 @@
-"""A whole program as a module: its loops and branches, a task for each group of tiles, its memory."""
+"""A whole program as a module: its loops and branches, a task for each tiled loop, and memory."""
 
 import collections
 from collections.abc import Sequence
@@ -66,11 +66,11 @@ class _Emitter:
                 found = kernel.module.constant(buffer.data)
             elif buffer.is_scratch:
                 found = self.function.at_entry(f"alloca [{buffer.nbytes} x i8], align 16")
+            elif buffer.result is not None:
+                found = self.slot(kernel.operands + buffer.result, "ptr")
             else:
-                found = self.slot(
-                    buffer.operand if buffer.result is None else kernel.operands + buffer.result,
-                    "ptr",
-                )  # type: ignore[arg-type]
+                assert buffer.operand is not None
+                found = self.slot(buffer.operand, "ptr")
             self.pointers[buffer] = found
         return self.pointers[buffer]
 
@@ -159,16 +159,15 @@ class _Emitter:
         )
         task.block(loop.bodies[0], trips)
         for axis, value in self.counters.items():
-            self.function.do(
-                f"store i64 {value}, ptr {self.function.offset(self.table, kernel.counter_slots[axis], 'ptr')}"
-            )
+            slot = self.function.offset(self.table, kernel.counter_slots[axis], "ptr")
+            self.function.do(f"store i64 {value}, ptr {slot}")
         team.run_tiles(self.function, self.team, kernel.module.define(function, "task"), count)
 
 
 def emit(
     statements: list[Statement], memory: Memory, operands: int, results: int, machine: Machine
 ) -> Module:
-    """A module whose function `handler.NAME` XLA can call. The last result is the scratch memory."""
+    """A module whose function `handler.NAME` XLA can call. The last result is scratch memory."""
     kernel = _Kernel(memory, operands, results, machine)
     main = _Emitter(kernel)
     main.team = main.function.parameter("ptr")

@@ -13,16 +13,14 @@ from graphlab.kernels.emitting.llvm import Function, Module
 from graphlab.targets import Machine
 
 # Offsets in a team, and in each of the seats that follow it. Busy words have their own cache line.
-_MEMBERS, _CLOSED, _WORKERS, _TABLE, _API, _CONTEXT, _TASK, _FINISHED = (
-    0,
-    8,
-    16,
-    24,
-    32,
-    40,
-    128,
-    256,
-)
+_MEMBERS = 0
+_CLOSED = 8
+_WORKERS = 16
+_TABLE = 24
+_API = 32
+_CONTEXT = 40
+_TASK = 128
+_FINISHED = 256
 _FIRST_SEAT, _SEAT_BYTES = 384, 128
 _RANGE, _TAKEN, _TEAM, _NUMBER = 0, 8, 16, 24
 """A range holds its end in the high 32 bits, and its next tile in the low ones."""
@@ -137,10 +135,8 @@ def _work(module: Module) -> str:
     workers, done = code.get(team, _WORKERS), code.at_entry("alloca i64")
     code.set(done, 0, 0)
     with code.counting(0, workers) as turn:
-        seat, own = (
-            code.seat(team, code.op("urem", code.op("add", me, turn), workers)),
-            code.op("icmp eq", turn, 0),
-        )
+        seat = code.seat(team, code.op("urem", code.op("add", me, turn), workers))
+        own = code.op("icmp eq", turn, 0)
         with code.forever() as go_on_if:
             word = code.get(seat, _RANGE)
             go_on_if(code.has_tiles(word))
@@ -148,7 +144,8 @@ def _work(module: Module) -> str:
             with code.when(code.exchange(seat, _RANGE, word, taken)):
                 # The task is read only now: it cannot change while one of its tiles is unfinished.
                 tile = code.value(
-                    f"select i1 {own}, i64 {code.op('and', word, 2**32 - 1)}, i64 {code.op('lshr', taken, 32)}"
+                    f"select i1 {own}, i64 {code.op('and', word, 2**32 - 1)}, "
+                    f"i64 {code.op('lshr', taken, 32)}"
                 )
                 arguments = [("ptr", code.get(team, _TABLE, "ptr")), ("i64", tile), ("i64", me)]
                 code.call("void", code.get(team, _TASK, "ptr"), arguments)
@@ -158,7 +155,7 @@ def _work(module: Module) -> str:
 
 
 def _help(module: Module, work: str, machine: Machine) -> str:
-    """help(seat): work whenever the seat has tiles, until the call ends or none come for a while."""
+    """help(seat): work whenever the seat has tiles, until the call ends or they stop coming."""
     code = Code(module)
     seat = code.parameter("ptr")
     team, idle = code.get(seat, _TEAM, "ptr"), code.at_entry("alloca i64")

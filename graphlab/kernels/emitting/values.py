@@ -16,12 +16,12 @@ Point = Mapping[Expr, int]
 
 
 class Position(NamedTuple):
-    """Where a loop stands: at `base + offset`, as known at `level`, for `count` values."""
+    """Where a loop stands: at `base + offset`, as known at `level`, for `width` values."""
 
     base: str | None
     offset: int = 0
     level: int = 0
-    count: int = 1
+    width: int = 1
 
 
 class Known(NamedTuple):
@@ -49,7 +49,7 @@ class Values:
 
     @property
     def lanes(self) -> int:
-        return self.positions[self.vector].count if self.vector in self.positions else 1  # type: ignore[index]
+        return self.positions[self.vector].width if self.vector in self.positions else 1  # type: ignore[index]
 
     def _recall(self, key: Hashable) -> Known | None:
         known, lines = self._known.get(key, (None, None))
@@ -129,7 +129,7 @@ class Values:
             )
         operands = [self.known(arg, point) for arg in expr.args]
         level = max([operand.level for operand in operands])
-        lanes = self.lanes if any([operand.wide for operand in operands]) else 1
+        lanes = self.lanes if any(operand.wide for operand in operands) else 1
         names = [self.read(arg, point, lanes) for arg in expr.args]
         return Known(
             Instructions(self.function, lanes, level).expression(expr, names, self.hot),
@@ -145,7 +145,7 @@ class Values:
         square = (
             a
             for a, n in point.items()
-            if not n and multiples.get(a) == 1 and self.positions[a].count == lanes
+            if not n and multiples.get(a) == 1 and self.positions[a].width == lanes
         )
         return next(square, None)
 
@@ -198,10 +198,8 @@ class Values:
         stride = multiples.get(self.vector, 0) if self.lanes > 1 else 0  # type: ignore[arg-type]
         if not wide:
             return Place(pointer, buffer.dtype, stride), level
-        code, offsets = (
-            Instructions(self.function, self.lanes, level),
-            integers([stride * k for k in range(self.lanes)]),
-        )
+        code = Instructions(self.function, self.lanes, level)
+        offsets = integers([stride * k for k in range(self.lanes)])
         for name, factor in wide:
             offsets = code.operation(
                 "add",

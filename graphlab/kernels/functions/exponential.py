@@ -58,7 +58,7 @@ def _reduced(x: Expr, precision: str | None = None) -> tuple[Expr, Expr]:
 
 @Formula
 def exp(x: Expr) -> Expr:
-    """The exponent is added to the bits, which is right for every result that is a normal number."""
+    """The exponent is added to the bits, which is right whenever the result is a normal number."""
     info, integers = np.finfo(x.dtype), ex.integer_type(x.dtype)
     whole, n = nearest(x, 1 / LN2)
     high, low = _LN2_PARTS[x.dtype]

@@ -23,13 +23,13 @@ def _safe_divisor(x: Expr, y: Expr) -> Expr:
 
 def quotient(x: Expr, y: Expr) -> Expr:
     if x.dtype == ex.I32 and x.low >= 0 and y.op == "const" and y.attr > 0:
-        return x // y.attr
+        return x // int(y.attr)
     return select(equal(y, 0), -1, ex.binary("div", x, _safe_divisor(x, y)))
 
 
 def remainder(x: Expr, y: Expr) -> Expr:
     if x.dtype == ex.I32 and x.low >= 0 and y.op == "const" and y.attr > 0:
-        return x % y.attr
+        return x % int(y.attr)
     return select(equal(y, 0), x, ex.binary("rem", x, _safe_divisor(x, y)))
 
 
@@ -53,7 +53,7 @@ def saturated(x: Expr, dtype: DType) -> Expr:
 
 @Formula
 def rounded_result(x: Expr) -> Expr:
-    """The nearest bfloat16, to what was computed from others. Such a NaN has no low bits to carry."""
+    """The bfloat16 nearest to a value computed from others, whose NaN has no low bits to carry."""
     bits = ex.bitcast(x, U32)
     return ex.bitcast((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000, x.dtype)
 

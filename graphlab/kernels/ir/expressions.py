@@ -192,7 +192,8 @@ def binary(op: str, x: Expr, y: Any, bounds: tuple[int, int] | None = None) -> E
 def fma(x: Expr, y: Any, z: Any) -> Expr:
     """x * y + z, rounded once where the machine can."""
     if x.dtype.kind != "f":
-        return x * y + z
+        exact: Expr = x * y + z
+        return exact
     return make("fma", x.dtype, (x, like(x, y), like(x, z)))
 
 

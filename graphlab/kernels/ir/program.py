@@ -226,7 +226,7 @@ class Compound:
 
 @dataclasses.dataclass(eq=False)
 class Loop(Compound):
-    """Run the body for each value of `counter`: in order, or else in `parallel` on several threads."""
+    """Run the body for each value of `counter`: in order, or in `parallel` on threads."""
 
     counter: Expr
     parallel: bool = False

@@ -107,7 +107,9 @@ _REAL: dict[str, Callable[..., Expr]] = {
     "log2": lambda x: exponential.log(x) / exponential.LN2,
     "nextafter": _next_after,
     "log2p1": lambda x: exponential.log1p(x) / exponential.LN2,
-    "exp2m1": lambda x: select(abs(x) < 1, exponential.expm1(x * exponential.LN2), exponential.exp2(x) - 1),
+    "exp2m1": lambda x: select(
+        abs(x) < 1, exponential.expm1(x * exponential.LN2), exponential.exp2(x) - 1
+    ),
     "fma": lambda *operands: ex.make("exact_fma", operands[0].dtype, operands),
     "sign": _sign,
     "is_finite": lambda x: abs(x) < math.inf,
@@ -190,7 +192,9 @@ def _identity(writer: Writer, node: Node, *operands: Tensor) -> tuple[Tensor, ..
 
 def _keeps_all_digits(node: Node) -> bool:
     info = jnp.finfo(node.output.dtype)
-    return bool(node.params["exponent_bits"] >= info.nexp and node.params["mantissa_bits"] >= info.nmant)
+    return bool(
+        node.params["exponent_bits"] >= info.nexp and node.params["mantissa_bits"] >= info.nmant
+    )
 
 
 @lowers("reduce_precision", when=_keeps_all_digits)

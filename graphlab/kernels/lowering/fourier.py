@@ -1,8 +1,9 @@
-"""Fourier transforms by Stockham's algorithm, whose every stage is one nest and sorts as it goes."""
+"""Fourier transforms by Stockham's algorithm, whose stages are nests that sort as they go."""
 
 import cmath
 import functools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -68,7 +69,8 @@ def _roots(writer: Writer, shape: tuple[int, ...], turns: float, dtype: DType) -
     """exp(2 pi i turns), raised to the product of the index. It is too large to be a constant."""
 
     def read(at: Index) -> Pair:
-        angle = math.prod(ex.convert(i, F64) for i in at) * (2 * math.pi * turns)  # type: ignore[misc]
+        angle = functools.reduce(operator.mul, (ex.convert(i, F64) for i in at))
+        angle *= 2 * math.pi * turns
         return Pair(
             *(ex.convert(wave(angle), dtype) for wave in (trigonometric.cos, trigonometric.sin))
         )
@@ -108,7 +110,7 @@ def _transform(writer: Writer, x: Tensor, dim: int, sign: int, dtype: DType) -> 
 
 
 def _as_a_square(writer: Writer, x: Tensor, dim: int, sign: int, dtype: DType, rows: int) -> Tensor:
-    """Transform the columns of the signal as a matrix, turn each element, and transform the rows."""
+    """See the signal as a matrix: transform its columns, turn each element, transform its rows."""
     length, shape = x.shape[dim], x.shape
     columns, fine = length // rows, math.prod((_factors(rows) or [])[::2])
     square = x.view(
@@ -118,20 +120,14 @@ def _as_a_square(writer: Writer, x: Tensor, dim: int, sign: int, dtype: DType, r
     square = _transform(writer, square, dim, sign, dtype)
     high = _roots(writer, (rows // fine, columns), sign * fine / length, dtype)
     low = _roots(writer, (fine, columns), sign / length, dtype)
-    at, turned = (
-        point(_in_two(shape, dim, rows // fine, fine, columns)),
-        writer.new(square.shape, [dtype] * 2),
-    )
+    at = point(_in_two(shape, dim, rows // fine, fine, columns))
+    turned = writer.new(square.shape, [dtype] * 2)
     a, b, column = at[dim : dim + 3]
-    root, to = (
-        pairs.multiply(high.read((a, column)), low.read((b, column))),
-        _in_one(at, dim, a * fine + b),
-    )
+    root = pairs.multiply(high.read((a, column)), low.read((b, column)))
+    to = _in_one(at, dim, a * fine + b)
     writer.define(at, turned, to, pairs.multiply(square.read(to), root))
-    square, result = (
-        _transform(writer, turned, dim + 1, sign, dtype),
-        writer.new(shape, [dtype] * 2),
-    )
+    square = _transform(writer, turned, dim + 1, sign, dtype)
+    result = writer.new(shape, [dtype] * 2)
     at = point(square.shape)
     writer.define(at, result, _in_one(at, dim, at[dim + 1] * rows + at[dim]), square.read(at))
     return result
@@ -157,18 +153,14 @@ def _from_real(writer: Writer, x: Tensor, dtype: DType) -> Tensor:
     z = Tensor(
         (*batch, half), lambda at: Pair(*(x.read(put(at, last, at[last] * 2 + k)) for k in (0, 1)))
     )
-    z, roots = (
-        writer.shared(_transform(writer, z, last, -1, dtype)),
-        _quarter_turned_roots(writer, half, -1, dtype),
-    )
-    result, rows, zero = (
-        writer.new((*batch, half + 1), [dtype] * 2),
-        point(batch),
-        ex.const(0, dtype),
-    )
+    z = writer.shared(_transform(writer, z, last, -1, dtype))
+    roots = _quarter_turned_roots(writer, half, -1, dtype)
+    result = writer.new((*batch, half + 1), [dtype] * 2)
+    rows = point(batch)
+    zero = ex.const(0, dtype)
     first = z.read((*rows, ex.const(0)))
-    for k, value in (0, first.real + first.imag), (half, first.real - first.imag):
-        writer.define(rows, result, (*rows, ex.const(k)), Pair(value, zero))
+    for end, value in (0, first.real + first.imag), (half, first.real - first.imag):
+        writer.define(rows, result, (*rows, ex.const(end)), Pair(value, zero))
     *row, k = at = point((*batch, half - 1))
     twice = _untangled(z.read((*row, k + 1)), z.read((*row, half - 1 - k)), roots.read((k + 1,)))
     writer.define(at, result, (*row, k + 1), Pair(twice.real * 0.5, twice.imag * 0.5))
@@ -204,11 +196,9 @@ def _has_small_factors(node: Node) -> bool:
 
 @lowers("fft", when=_has_small_factors)
 def _fft(writer: Writer, node: Node, x: Tensor) -> Tensor:
-    kind, lengths, dtype = (
-        node.params["fft_type"],
-        node.params["fft_lengths"],
-        scalar_types(node.output.dtype)[0],
-    )
+    kind = node.params["fft_type"]
+    lengths = node.params["fft_lengths"]
+    dtype = scalar_types(node.output.dtype)[0]
     sign, rank = (1 if kind in (FftType.IFFT, FftType.IRFFT) else -1), len(x.shape)
     x = _from_real(writer, x, dtype) if kind == FftType.RFFT else x
     for dim in range(rank - len(lengths), rank - (kind in (FftType.RFFT, FftType.IRFFT)))[::sign]:

@@ -146,10 +146,8 @@ def _is_plain_scatter(node: Node) -> bool:
 def _scatter(writer: Writer, node: Node, x: Tensor, indices: Tensor, new: Tensor) -> Tensor:
     """The windows are written one after another, so the last of equal indices wins, as in XLA."""
     numbers = node.params["dimension_numbers"]
-    dims, absent = (
-        numbers.update_window_dims,
-        sorted((*numbers.inserted_window_dims, *numbers.operand_batching_dims)),
-    )
+    dims = numbers.update_window_dims
+    absent = sorted((*numbers.inserted_window_dims, *numbers.operand_batching_dims))
     paired = list(
         zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
     )

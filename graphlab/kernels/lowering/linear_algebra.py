@@ -133,7 +133,8 @@ def _lu(writer: Writer, node: Node, matrix: Tensor) -> list[Tensor]:
         def ratio(at: Index) -> Expr:  # Like LAPACK, leave a column of zeros as it is.
             pivot = top.read((*at[:-1], k))
             if not compat.XLA_LU_SKIPS_A_NAN_PIVOT:
-                return a.read((*at, k)) / select(equal(pivot, 0), 1, pivot)
+                scaled: Expr = a.read((*at, k)) / select(equal(pivot, 0), 1, pivot)
+                return scaled
             scaled = a.read((*at, k)) / select(abs(pivot) > 0, pivot, 1)
             return select(equal(abs(pivot), math.inf), 0, scaled)
 

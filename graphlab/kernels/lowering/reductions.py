@@ -133,11 +133,9 @@ _RUNNING: dict[str, tuple[str, Callable[[Expr, Expr], Expr]]] = {
 @lowers(" ".join(_RUNNING), when=lambda node: is_real(node) and node.output.dtype != BOOL)
 def _running_total(writer: Writer, node: Node, x: Tensor) -> Tensor:
     """A long float32 total is kept in float64, to be as accurate as XLA's tree of partial ones."""
-    dim, (dtype,), (kind, combine) = (
-        node.params["axis"],
-        scalar_types(node.output.dtype),
-        _RUNNING[node.op],
-    )
+    dim = node.params["axis"]
+    (dtype,) = scalar_types(node.output.dtype)
+    (kind, combine) = _RUNNING[node.op]
     length, x = x.shape[dim], writer.shared(x)
     rounds = node.op not in ("cummax", "cummin") and length > _LONGEST_NARROW_TOTAL
     wide = F64 if dtype == F32 and rounds else dtype

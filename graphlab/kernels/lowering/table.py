@@ -30,7 +30,7 @@ RULES: dict[str, Entry] = {}
 
 
 def lowers(ops: str, when: Callable[[Node], Any] = lambda node: True) -> Callable[[Rule], Rule]:
-    """Register `rule(writer, node, *operands)` for some ops, `when` a node is of a kind it takes."""
+    """Register `rule(writer, node, *operands)` for some ops, `when` it can take a node."""
 
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(ops.split(), Entry(rule, when)))

@@ -179,7 +179,9 @@ def _overlaid(below: Tensor, starts: Sequence[int], above: Tensor, shape: Shape)
     def read(at: Index) -> Element:
         inner = [i - start for i, start in zip(at, starts, strict=True)]
         tests = [(i >= 0) & (i < n) for i, n in zip(inner, above.shape, strict=True)]
-        return choose(functools.reduce(operator.and_, tests), nearest(above, inner), nearest(below, at))
+        return choose(
+            functools.reduce(operator.and_, tests), nearest(above, inner), nearest(below, at)
+        )
 
     return Tensor(shape, read, 1)
 
@@ -191,7 +193,9 @@ def _concatenate(writer: Writer, node: Node, *operands: Tensor) -> Tensor:
     if node.op == "concatenate" and len(operands) == 2 and _has_long_rows(node, [dim]):
         first, second = operands
         if not (first.depth or second.depth) and first.shape[dim] and second.shape[dim]:
-            return _overlaid(first, put([0] * len(first.shape), dim, first.shape[dim]), second, node.output.shape)
+            return _overlaid(
+                first, put([0] * len(first.shape), dim, first.shape[dim]), second, node.output.shape
+            )
     target = writer.new(node.output.shape, scalar_types(node.output.dtype))
     thin: dict[int, tuple[Tensor, int]] = {}
     start = 0
@@ -220,8 +224,11 @@ def padded(writer: Writer, x: Tensor, fill: Element, config: Sequence[Sequence[i
         step = int(between) + 1
         length = int(low + high) + max(0, (size - 1) * step + 1)
         first, end = max(0, -(low // step)), min(size, -((low - length) // step))
-        shape.append(length), kept.append(max(0, int(end - first))), skipped.append(int(first))
-        starts.append(int(low + first * step)), steps.append(step)
+        shape.append(length)
+        kept.append(max(0, int(end - first)))
+        skipped.append(int(first))
+        starts.append(int(low + first * step))
+        steps.append(step)
     if not math.prod(kept):
         return filled(shape, fill)
     x = x if tuple(kept) == x.shape else window(x, tuple(kept), skipped)
@@ -248,9 +255,18 @@ def padded(writer: Writer, x: Tensor, fill: Element, config: Sequence[Sequence[i
 
 @lowers("pad")
 def _pad(writer: Writer, node: Node, x: Tensor, fill: Tensor) -> Tensor:
-    element, config, shape = writer.shared(fill).read(()), node.params["padding_config"], node.output.shape
+    element = writer.shared(fill).read(())
+    config = node.params["padding_config"]
+    shape = node.output.shape
     changed = [dim for dim, amounts in enumerate(config) if any(amounts)]
-    if changed and node.inputs[0].size and _has_long_rows(node, changed) and not any(between for *_, between in config):
+    if (
+        changed
+        and node.inputs[0].size
+        and _has_long_rows(node, changed)
+        and not any(between for *_, between in config)
+    ):
         if not x.depth or 2 * node.inputs[0].size < node.output.size:
-            return _overlaid(filled(shape, element), [int(low) for low, *_ in config], writer.shared(x), shape)
+            return _overlaid(
+                filled(shape, element), [int(low) for low, *_ in config], writer.shared(x), shape
+            )
     return padded(writer, x, element, config)

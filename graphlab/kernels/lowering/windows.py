@@ -30,10 +30,10 @@ _MOST_SELECTED_TAPS = 32
 
 
 class _Phases(NamedTuple):
-    """Some of the outputs between two elements of a dilated operand, which have equally many taps."""
+    """Outputs between two elements of a dilated operand that have equally many taps."""
 
     first: int
-    count: int
+    width: int
     taps: int
 
 
@@ -68,7 +68,7 @@ class _Dimension(NamedTuple):
         taps, longer = divmod(self.taps, self.spread)
         shorter = self.spread - longer
         return [
-            p for p in (_Phases(0, shorter, taps), _Phases(shorter, longer, taps + 1)) if p.count
+            p for p in (_Phases(0, shorter, taps), _Phases(shorter, longer, taps + 1)) if p.width
         ]
 
 
@@ -86,7 +86,7 @@ def _convolve(writer: Writer, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
     params, shape, dtype = node.params, node.output.shape, node.output.dtype
     x_dims, kernel_dims, out_dims = params["dimension_numbers"]
     dims = [
-        _Dimension.of(x.shape[a], kernel.shape[b], shape[c], *map(int, (stride, low, spread, dilation)))
+        _Dimension.of(x.shape[a], kernel.shape[b], shape[c], *map(int, (stride, low, spread, dilation)),)
         for a, b, c, stride, (low, _), spread, dilation in zip(
             x_dims[2:], kernel_dims[2:], out_dims[2:], params["window_strides"], params["padding"],
             params["lhs_dilation"], params["rhs_dilation"], strict=True,
@@ -100,7 +100,7 @@ def _convolve(writer: Writer, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
     width = shape[out_dims[1]] // groups
 
     def paired(pairs: Sequence[tuple[object, object]]) -> tuple:  # type: ignore[type-arg]
-        """Each dimension of the result is computed as two: (batch, 1), (group, feature), (block, phase)."""
+        """Each dimension of the result is two: (batch, 1), (group, feature) or (block, phase)."""
         return tuple(itertools.chain(*interleaved([], out_dims, pairs)))
 
     whole = interleaved([], out_dims, [batch, groups * width, *(d.blocks * d.spread for d in dims)])
@@ -141,7 +141,7 @@ def _convolve(writer: Writer, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
             [
                 (batch, 1),
                 (groups, width),
-                *((d.blocks, p.count) for d, p in zip(dims, phases, strict=True)),
+                *((d.blocks, p.width) for d, p in zip(dims, phases, strict=True)),
             ]
         )
         sums = reduction(writer, "add", sizes, (*(p.taps for p in phases), depth), term, dtype)

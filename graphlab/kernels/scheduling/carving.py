@@ -45,7 +45,7 @@ class Group(Compound):
 
 
 def _split_reductions(group: Group, model: CostModel) -> list[Statement]:
-    """Each tile stores its part of a reduction over the cut axis, and they are combined in order."""
+    """Each tile stores its part of a reduction over the cut axis, to be combined in order."""
     body, cuts, endings = [], dict(group.cuts), []
     every = ex.axis("r0", group.counter.extent)
     for nest in group.bodies[0]:

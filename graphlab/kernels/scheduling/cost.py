@@ -87,7 +87,7 @@ def minor_of(buffer: Buffer) -> int | None:
 
 
 def transposed_axis(nest: Nest, vector: Expr, lanes: int) -> Expr | None:
-    """The axis along which a short nest reads squares of elements, to transpose them in registers."""
+    """The axis along which a short nest reads squares, to transpose them in registers."""
     if (
         nest.reduced
         or nest.ordered
@@ -176,7 +176,7 @@ class Profile:
         return [*axes, None]
 
     def run_length(self, vector: Expr) -> int:
-        """The extent of `vector`, together with the axes before it that every access walks in step."""
+        """The extent of `vector`, with the axes before it that every access walks in step."""
         group = self.nest.axes if vector in self.nest.axes else self.nest.reduced
         if vector is not group[-1] or vector in self.nest.exprs or self.nest.ordered:
             return vector.extent

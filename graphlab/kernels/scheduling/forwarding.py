@@ -18,7 +18,7 @@ from graphlab.kernels.scheduling.cost import dimension_along, minor_of
 
 
 def _whole_copy(nest: Nest) -> Access | None:
-    """What a nest reads, if all it does is to copy a whole scratch buffer, keeping its minor axis."""
+    """What a nest reads, if it only copies a whole scratch buffer, keeping its minor axis."""
     (store, *others), every = nest.stores, set(nest.axes)
     if others or nest.ordered or store.value.op != "load" or len(nest.exprs) > 1:
         return None

@@ -56,7 +56,13 @@ def _options(nest: Nest, trips: float, around: Enclosing, model: CostModel) -> l
             extra *= trips
             if is_load and dim is not None and buffer not in nest.writes:
                 starts = next((n for s, n in around if buffer not in s.writes), trips)
-                extra = min(extra, starts * REPACKING * math.prod(i.high - i.low + 1 for i in at) * (buffer.data is None))
+                extra = min(
+                    extra,
+                    starts
+                    * REPACKING
+                    * math.prod(i.high - i.low + 1 for i in at)
+                    * (buffer.data is None),
+                )
             if dim is None:
                 cycles += extra
             else:

@@ -156,11 +156,9 @@ def plan_loops(nest: Nest, trips: float, machine: Machine) -> Loops:
     extents = {axis: axis.extent for axis in (*nest.axes, *nest.reduced)}
     addresses = [address(access)[0] for access in nest.accesses]
     _collapse(nest, extents, addresses)
-    vector, lanes, length = (
-        nest.vector,
-        machine.vector_bytes // lane_bytes(nest),
-        instruction_count(nest.exprs) + len(nest.stores),
-    )
+    vector = nest.vector
+    lanes = machine.vector_bytes // lane_bytes(nest)
+    length = instruction_count(nest.exprs) + len(nest.stores)
     steps = {} if vector is None else {vector: lanes}
     instructions = length * math.prod(-(-n // steps.get(axis, 1)) for axis, n in extents.items())
     hot = instructions * trips >= _HOT

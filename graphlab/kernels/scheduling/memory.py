@@ -59,7 +59,7 @@ def peak_bytes(statements: Sequence[Statement], buffers: Collection[Buffer]) -> 
 def _place(
     statements: Sequence[Statement], buffers: Collection[Buffer]
 ) -> tuple[dict[Buffer, int], int]:
-    """An offset for each of these buffers, the lowest that is free, and the bytes that they need."""
+    """The lowest free offset for each of these buffers, and the bytes that they need."""
     spans = [(span, buffer) for buffer, span in lifetimes(statements).items() if buffer in buffers]
     offsets, total = {}, 0
     taken: list[tuple[int, int, int]] = []  # Where a buffer starts and ends, and its last moment.
@@ -108,7 +108,8 @@ def plan_memory(statements: Sequence[Statement], cores: int) -> Memory:
     """What only one parallel loop uses is private to each of its workers."""
     uses, private_bytes, workers = count_uses(statements), 0, 0
     private: dict[Buffer, int] = {}
-    own, shared = set(), set()
+    own: set[Buffer] = set()
+    shared: set[Buffer] = set()
     for loop in walk(statements):
         if isinstance(loop, Loop) and loop.parallel:
             inside = count_uses([loop])

@@ -33,7 +33,7 @@ _PANEL_REUSE = 16
 
 
 class _Layout(NamedTuple):
-    """The `ranges` of `source` in a new order. Panels of `dim` come before the `inner` dimensions."""
+    """The `ranges` of `source` in a new order, with panels of `dim` before the `inner` ones."""
 
     source: Buffer
     ranges: tuple[range, ...]
@@ -46,7 +46,7 @@ class _Layout(NamedTuple):
     def panels(self) -> int:
         return len(self.ranges[self.dim]) // self.width
 
-    def index(self, at: Index) -> Index:
+    def place(self, at: Index) -> Index:
         at = tuple(i - part.start for i, part in zip(at, self.ranges, strict=True))
         i = at[self.dim]
         panel, lane = (i // self.width, i % self.width) if self.panels > 1 else (ex.const(0), i)
@@ -62,7 +62,9 @@ class _Layout(NamedTuple):
             data = data.reshape(*sizes[: self.dim], -1, self.width, *sizes[self.dim + 1 :])
             order = [d + (d > self.dim) for d in (*self.outer, self.dim, *self.inner)]
             origin = source.origin if data.size == source.size else None
-            return dataclasses.replace(target, data=data.transpose(*order, self.dim + 1), origin=origin), []
+            return dataclasses.replace(
+                target, data=data.transpose(*order, self.dim + 1), origin=origin
+            ), []
         at, split = point(target.shape), len(outer)
         others = (*at[:split], *at[split + 1 : -1])
         places = dict(zip((*self.outer, *self.inner), others, strict=True))
@@ -120,11 +122,17 @@ class _Packer:
         if access.buffer.data is not None:
             return math.inf
         points = nest.fill * math.prod(axis.extent for axis in (*nest.axes, *nest.reduced))
-        return points * self.levels[-1].trips / self.home(access.buffer).trips / _elements(access.at)
+        return (
+            points * self.levels[-1].trips / self.home(access.buffer).trips / _elements(access.at)
+        )
 
     def wants_panels(self, nest: Nest, access: Access, dim: int, width: int) -> bool:
         (buffer, at), vector = access, nest.vector
-        if vector not in nest.axes or ex.axes_of(at).isdisjoint(nest.reduced) or vector.extent % width:
+        if (
+            vector not in nest.axes
+            or ex.axes_of(at).isdisjoint(nest.reduced)
+            or vector.extent % width
+        ):
             return False
         if ((at[dim] - at[dim].low - vector) % width).high or buffer.shape[dim] == width:
             return False
@@ -166,8 +174,8 @@ class _Packer:
         moved = {vector: panel * width + lane} if split else {}
         for expr in nest.exprs:
             if expr.op == "load" and (layout := layouts.get(expr.attr)):
-                (store,) = substitute(Nest((), (Store(*expr.attr, expr),)), moved)
-                moved[expr] = load(self.copy(layout), layout.index(store.at))
+                (store,) = substitute(Nest((), (Store(expr.attr[0], expr.attr[1], expr),)), moved)
+                moved[expr] = load(self.copy(layout), layout.place(store.at))
         axes = tuple(
             a
             for axis in nest.axes

@@ -68,11 +68,9 @@ class TileTimes:
         return count, buffer.nbytes / count / self.cutting.extent
 
     def of_tile(self, size: int) -> float:
-        share, cuts, rate = (
-            size / self.cutting.extent,
-            self.cutting.cuts,
-            self.machine.seconds_per_byte,
-        )
+        share = size / self.cutting.extent
+        cuts = self.cutting.cuts
+        rate = self.machine.seconds_per_byte
         seconds = self.whole_seconds + share * self.shared_seconds
         seconds += share * self.cached_bytes * rate(1.5 * share * self.working_set)
         for nest, trips in self.nests:
@@ -82,7 +80,7 @@ class TileTimes:
 
     def in_tiles(self, size: int) -> float:
         machine, extent = self.machine, self.cutting.extent
-        cycles = _TILE_CYCLES
+        cycles: float = _TILE_CYCLES
         for runs, unit_bytes, writes in self.runs:
             splits_lines = machine.cores > 1 and bool(size * unit_bytes % ALIGNMENT)
             cycles += runs * (_RUN_CYCLES + _SHARED_LINE_CYCLES * min(writes, 1) * splits_lines)

@@ -118,11 +118,9 @@ class _Tiler:
                 )
                 continue
             at = linked.popleft()
-            grown, up, down = (
-                bits | 1 << at,
-                above | order.ancestors[at],
-                below | order.descendants[at],
-            )
+            grown = bits | 1 << at
+            up = above | order.ancestors[at]
+            down = below | order.descendants[at]
             if (taken | bits) >> at & 1 or up & down & ~grown:
                 continue
             if cutting.add(statements[at]):
@@ -134,7 +132,7 @@ class _Tiler:
         return _Grown(bits, above, below, cutting)
 
     def could_ride_along(self, statement: Statement, cutting: Cutting, axis: Expr) -> bool:
-        """Whether a nest would share the group's operands, or be too short for a group of its own."""
+        """Whether a nest shares the group's operands, or is too short for a group of its own."""
         if not isinstance(statement, Nest) or self.machine.cores == 1:
             return False
         if sum(own.extent == axis.extent for own in (*statement.axes, *statement.reduced)) != 1:

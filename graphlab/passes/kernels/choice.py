@@ -119,7 +119,11 @@ class _Chooser:
         """The seconds to store and load what XLA would have fused across the region's edge."""
         graph, own = self.graph, set(region.nodes)
         inputs = [v for v in kernel.inputs if (node := graph.producer(v)) and is_fusible(node)]
-        outputs = [v for v in region.outputs if not graph.returns(v) and all(n in own or is_fusible(n) for n in graph.users(v))]
+        outputs = [
+            v
+            for v in region.outputs
+            if not graph.returns(v) and all(n in own or is_fusible(n) for n in graph.users(v))
+        ]
         moved = 2 * sum(value.nbytes for value in (*inputs, *outputs))
         return moved * machine.seconds_per_byte(moved)
 

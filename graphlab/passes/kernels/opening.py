@@ -1,11 +1,24 @@
 """Opening what only differentiation and batching needed to be closed."""
 
-from graphlab.graph import Builder, Graph, Hit, Node, compat, current_target, everywhere, ops, trace
+from collections.abc import Sequence
+
+from graphlab.graph import (
+    Builder,
+    Graph,
+    Hit,
+    Node,
+    Value,
+    compat,
+    current_target,
+    everywhere,
+    ops,
+    trace,
+)
 from graphlab.graph.nesting import inline_everywhere
 from graphlab.kernels.lowering.control import solver_of
 
 
-def _contents(node: Node) -> tuple[Graph, tuple] | None:  # type: ignore[type-arg]
+def _contents(node: Node) -> tuple[Graph, Sequence[Value]] | None:
     """The graph that runs in place of a node, and its operands."""
     if node.op == "custom_linear_solve":
         return solver_of(node, node.inputs)
@@ -39,7 +52,7 @@ def _open_once(graph: Graph) -> Graph:
 
 
 def open_primitives(graph: Graph) -> Graph:
-    """When a program is lowered for a CPU, replace a primitive by the JAX code that it is lowered as.
+    """When a program is lowered for a CPU, replace a primitive by the JAX code of its lowering.
 
     That opens linear solves, sparse products and the primitives of Equinox and Lineax. Exact.
     """

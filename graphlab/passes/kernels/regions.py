@@ -55,15 +55,17 @@ def _phases(graph: Graph, inside: set[Node], views: set[Node]) -> dict[Node, int
             sources = [
                 x
                 for x in set(node.inputs)
-                if graph.producer(x) in inside and phases[graph.producer(x)] == phases[node]
-            ]  # type: ignore[index]
+                if (maker := graph.producer(x))
+                and maker in inside
+                and phases[maker] == phases[node]
+            ]
             if sum(x.nbytes for x in sources) <= sum(y.nbytes for y in node.outputs):
                 phases[node] = latest - latest % 2
         needed[node] = latest if node in views else phases[node]
     for node in filter(views.__contains__, graph.nodes):
         phases[node] = max(
-            [phases.get(graph.producer(value), 0) for value in node.inputs], default=0
-        )  # type: ignore[arg-type]
+            [phases.get(maker, 0) for x in node.inputs if (maker := graph.producer(x))], default=0
+        )
     return phases
 
 

@@ -81,7 +81,7 @@ def _cycles(node: Node, machine: Machine) -> float:
     if op in _LAPACK:
         return size * node.inputs[0].shape[-1] / 2 + 800 * math.prod(node.inputs[0].shape[:-2])
     if op == "bcsr_dot_general":
-        return 20 * node.inputs[0].size * math.prod(node.output.shape[1:]) ** 0.5
+        return 20 * node.inputs[0].size * math.sqrt(math.prod(node.output.shape[1:]))
     if op.startswith("scatter"):
         return 10 * node.inputs[1].size + node.inputs[2].size + size / 4
     if "window_dimensions" in node.params:
@@ -103,8 +103,17 @@ def _cycles(node: Node, machine: Machine) -> float:
 
 def is_fusible(node: Node) -> bool:
     """Whether a node has operands and a result of one size, as those that XLA fuses do."""
-    sizes = {value.size for value in (*node.inputs, *node.outputs) if value.is_array and not value.is_symbolic}
-    return node.is_pure and not node.bodies and len(sizes - {1}) == 1 and node.op not in (*_LAPACK, "sort", "fft", "dot_general")
+    sizes = {
+        value.size
+        for value in (*node.inputs, *node.outputs)
+        if value.is_array and not value.is_symbolic
+    }
+    return (
+        node.is_pure
+        and not node.bodies
+        and len(sizes - {1}) == 1
+        and node.op not in (*_LAPACK, "sort", "fft", "dot_general")
+    )
 
 
 def trips_of(node: Node) -> int:
