@@ -105,7 +105,8 @@ class Profile(Displayed):
 def profile(fn: Callable[..., Any], *args: Any, calls: int = 3, **options: Any) -> Profile:
     """Measure each op of `optimize(fn, **options)` as the median of a few warm calls.
 
-    `pipeline=graphlab.O0` profiles what plain `jax.jit` runs.
+    `pipeline=graphlab.O0` profiles what plain `jax.jit` runs. A kernel counts as one op, so to
+    see each layer use `pipeline=graphlab.O3.without("compile_kernels")`.
 
     >>> def layer(x):
     ...     with jax.named_scope("dense"):

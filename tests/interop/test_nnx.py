@@ -234,10 +234,11 @@ def test_a_module_is_explored_as_the_function(model):
 
 
 def test_modules_are_profiled(counted):
-    profile = graphlab.profile(count_and_predict, *counted, donate_argnums=0)
+    by_op = graphlab.O3.without("compile_kernels")
+    profile = graphlab.profile(count_and_predict, *counted, pipeline=by_op, donate_argnums=0)
     (product,) = [op for op in profile.ops if op.primitive == "dot_general"]
     assert (product.scope, product.source.partition(":")[0]) == ("layer", "test_nnx.py")
-    assert "dot_general" in graphlab.profile(*counted[1:]).by("primitive")
+    assert "dot_general" in graphlab.profile(*counted[1:], pipeline=by_op).by("primitive")
 
 
 def test_modules_are_tuned_and_the_winner_updates_them(counted, monkeypatch):

@@ -117,7 +117,9 @@ def test_the_primitives_of_equinox_and_lineax_are_opened():
 def test_a_batch_of_small_problems_runs_along_the_lanes_in_private_tiles():
     kernel = schedule_of(jnp.linalg.inv, normal(4096, 3, 3))
     assert kernel.schedule.count("tiles in parallel") == 1
-    assert "3 (lanes)" not in kernel.schedule.partition("in parallel")[2]
+    sums = [line for line in kernel.schedule.splitlines() if "reducing" in line]
+    assert sums
+    assert not any(" 3 (lanes)" in line for line in sums)
     assert kernel.memory.shared_bytes < 4096
 
 

@@ -68,14 +68,22 @@ def equinox(dtype):
 
 
 def keras(dtype):
-    from keras import Input, Sequential, layers
+    from keras import Input, Sequential, layers, ops
 
+    class WideNormalization(layers.BatchNormalization):
+        """Keras's layer computes in float32 even under a float64 policy. This one does not."""
+
+        def call(self, x):
+            statistics = self.moving_mean, self.moving_variance
+            return ops.batch_normalization(x, *statistics, -1, self.beta, self.gamma, self.epsilon)
+
+    normalization = WideNormalization if dtype == "float64" else layers.BatchNormalization
     policy = {"dtype": jnp.dtype(dtype).name}
     model = Sequential(
         [
             Input((4, 4, 3), **policy),
             layers.Conv2D(4, 2, padding="same", kernel_initializer="zeros", **policy),
-            layers.BatchNormalization(**policy),
+            normalization(**policy),
             layers.Activation("swish", **policy),
             layers.MaxPooling2D(**policy),
             layers.Flatten(**policy),

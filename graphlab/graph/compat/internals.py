@@ -1,6 +1,6 @@
 """JAX's private modules. Nothing else in graphlab imports them."""
 
-from jax._src import api, config, core, effects, literals, mesh, pjit, shard_map, util
+from jax._src import api, config, core, dispatch, effects, literals, mesh, pjit, shard_map, util
 from jax._src.interpreters import mlir, partial_eval, pxla
 from jax._src.lib import xla_client
 from jax._src.random import core as random
@@ -16,6 +16,7 @@ __all__ = [
     "api",
     "config",
     "core",
+    "dispatch",
     "effects",
     "flattree",
     "literals",

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 
 from graphlab.graph.compat import marks, settings
-from graphlab.graph.compat.internals import core, pjit, pxla
+from graphlab.graph.compat.internals import core, dispatch, pjit, pxla
 from graphlab.graph.compat.jaxprs import Jaxpr, holds_64_bits, remembered, replace
 from graphlab.graph.compat.marks import Rewrite, Site
 
@@ -118,6 +118,10 @@ def _lower_module(lower: Callable[..., Any], jaxpr: Jaxpr, *args: Any, **kwargs:
                 lowering.rewritten = _placed_like(jaxpr, new)
                 if list(map(id, _hoisted(lowering.rewritten))) != list(map(id, _hoisted(jaxpr))):
                     raise _NewConstants
+        # A rewrite for one device may add a primitive that asks for it, only to count it.
+        adds_one = lowering.rewritten is not jaxpr and args[-7:-5] == (1, None)
+        if adds_one and dispatch.jaxpr_has_prim_requiring_devices(lowering.rewritten.jaxpr):
+            args = (*args[:-6], tuple(jax.devices()[:1]), *args[-5:])
         # Some ops that rewrites make cannot be lowered for a type that is only locally allowed.
         x64 = lowering.rewritten is not jaxpr and holds_64_bits(lowering.rewritten.jaxpr)
         with jax.enable_x64(True) if x64 else contextlib.nullcontext():

@@ -14,7 +14,7 @@ from graphlab.kernels.functions import pairs, trigonometric
 from graphlab.kernels.functions.pairs import Pair
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import F64, DType, Expr
-from graphlab.kernels.ir.program import Buffer, Index, point
+from graphlab.kernels.ir.program import Buffer, Index, Store, point
 from graphlab.kernels.lowering.table import lowers
 from graphlab.kernels.lowering.tensors import Tensor, held_in, put, scalar_types
 from graphlab.kernels.lowering.writer import Writer, stores
@@ -100,7 +100,7 @@ def _transform(writer: Writer, x: Tensor, dim: int, sign: int, dtype: DType) -> 
             [x.read(_in_one(at, dim, (j + q * rest) * done + k)) for q in range(radix)], sign
         )
         twiddles = _table(sign * np.outer(range(radix), range(rest)) / (rest * radix), dtype)
-        changes = []
+        changes: list[Store] = []
         for p, z in enumerate(outputs):
             z = pairs.multiply(z, twiddles.read((ex.const(p), j))) if p and rest > 1 else z
             changes += stores(result, _in_one(at, dim, (j * radix + p) * done + k), z)

@@ -86,8 +86,8 @@ def _convolve(writer: Writer, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
     params, shape, dtype = node.params, node.output.shape, node.output.dtype
     x_dims, kernel_dims, out_dims = params["dimension_numbers"]
     dims = [
-        _Dimension.of(x.shape[a], kernel.shape[b], shape[c], *map(int, (stride, low, spread, dilation)),)
-        for a, b, c, stride, (low, _), spread, dilation in zip(
+        _Dimension.of(x.shape[a], kernel.shape[b], shape[c], *map(int, (stride, low, *spreads)))
+        for a, b, c, stride, (low, _), *spreads in zip(
             x_dims[2:], kernel_dims[2:], out_dims[2:], params["window_strides"], params["padding"],
             params["lhs_dilation"], params["rhs_dilation"], strict=True,
         )

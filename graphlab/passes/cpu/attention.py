@@ -1,5 +1,6 @@
 """Attention on a CPU: by heads and blocks that fit the cache, forward and backward."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -99,11 +100,14 @@ def blocked_attention(node: Node) -> str | Decline:
     return "whole" if one_kernel or 4 * scores <= 8 * _MIB else "blocks"
 
 
+# What no kernel has taken was opened for the kernel compiler, and is recognised once more.
+_attention_again = dataclasses.replace(attention, platform="cpu")
+
 cpu_attention = stages(
     [
         rewrite([attention_gradient], name="attention_gradient", enter=is_open_to_forms),
         dce,
-        rewrite([attention], name="fuse_attention", enter=is_open_to_forms),
+        rewrite([_attention_again], name="fuse_attention", enter=is_open_to_forms),
         rewrite([blocked_attention], name="blocked_attention", enter=is_open_to_forms),
     ],
     name="cpu_attention",

@@ -37,7 +37,7 @@ def test_a_batch_of_vectors_gets_the_plain_product():
 
 @pytest.mark.parametrize("rows", [4, 25])
 def test_a_constant_matrix_is_transposed_ahead_of_time(rows):
-    run = check(graphlab.O3, lambda x: x @ W, normal(2, rows, 520))
+    run = check(graphlab.O3.without("compile_kernels"), lambda x: x @ W, normal(2, rows, 520))
     assert run.hits["few_row_product"] == 1
     assert all(x.size < W.size for node in run.graph.walk() for x in node.outputs)
     assert "few_row_product" not in graphlab.O3.run(run.jaxpr, device="cpu").hits

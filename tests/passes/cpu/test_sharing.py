@@ -7,6 +7,7 @@ from graphlab import passes
 from graphlab.passes.cpu.sharing import store_shared
 from tests.support import check, normal, run_on
 
+FOR_XLA = graphlab.O3.without("compile_kernels")
 TAPS = 12
 X, W = normal(128 + TAPS, 64), normal(TAPS, 64)
 
@@ -45,7 +46,7 @@ def test_a_depthwise_convolution_is_stored_for_its_norm():
         y = jax.lax.conv_general_dilated(x, w, (1,), "SAME", None, None, layout, 64)
         return jax.nn.standardize(y)
 
-    run = check(graphlab.O3, fn, X[None], W[:, None], grad=False)
+    run = check(FOR_XLA, fn, X[None], W[:, None], grad=False)
     assert run.hits["store_shared"] == 1
 
 
@@ -53,14 +54,14 @@ def test_a_stage_of_a_stencil_is_stored_for_its_shifts():
     def smoothed(u):
         return u + sum(jnp.roll(u, step, axis) for step in (1, -1) for axis in (0, 1)) * 0.1
 
-    assert check(graphlab.O3, lambda u: smoothed(smoothed(u)), X).hits["store_shared"] == 1
+    assert check(FOR_XLA, lambda u: smoothed(smoothed(u)), X).hits["store_shared"] == 1
 
 
 def test_what_a_gradient_compares_with_its_maximum_is_stored():
     def peaks(h, xs):
         return jax.lax.scan(lambda h, x: (y := h * x + x, y.max(1)), h, xs)[1].sum()
 
-    unrolled = graphlab.O3.choosing({"fuse_steps": "2"})
+    unrolled = FOR_XLA.choosing({"fuse_steps": "2"})
     run = check(unrolled, jax.grad(peaks), normal(64, 3), normal(8, 3), grad=False)
     assert (run.hits["avoid_miscompiles"], run.hits["fuse_steps"]) == (1, 1)  # The backward loop.
 

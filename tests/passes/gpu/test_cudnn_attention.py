@@ -45,7 +45,7 @@ def test_an_export_for_cuda_calls_the_kernel(cudnn, fn):
     unchecked = [jax.export.DisabledSafetyCheck.custom_call(name) for name in names]
     export = jax.export.export(fast, platforms=["cuda"], disabled_checks=unchecked)
     assert "__cudnn$fmha" in export(*operands()).mlir_module()
-    assert ("CAUSAL" in str(fast.trace(*operands()).jaxpr)) == (fn is causal_groups)
+    assert ("CAUSAL" in str(graphlab.run_of(fast, *operands()).jaxpr)) == (fn is causal_groups)
 
 
 def test_other_platforms_run_the_original(cudnn):

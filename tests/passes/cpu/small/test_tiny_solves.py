@@ -108,5 +108,6 @@ def test_a_non_finite_entry_spoils_what_it_does_under_lapack(number):
     def solves(a):
         return lax.linalg.lu(a), lax.linalg.triangular_solve(a, jnp.ones_like(a), left_side=True)
 
-    hits = check(graphlab.O3, solves, a, grad=False, tolerance=1e-4).hits
+    check(graphlab.O3, solves, a, grad=False, tolerance=1e-4)
+    hits = check(graphlab.O3.without("compile_kernels"), solves, a, grad=False, tolerance=1e-4).hits
     assert (hits["tiny_lu"], hits["tiny_triangular_solve"]) == (1, 1)
