@@ -184,7 +184,7 @@ def test_a_second_process_finds_its_program_in_the_persistent_cache(tmp_path):
         def f(x):
             return jax.lax.scan(lambda c, r: (jnp.sin(c + r.T @ r),) * 2, x[0, :8], x)[1].sum()
         x = np.linspace(0, 1, 64 * 300 * 8, dtype="f").reshape(64, 300, 8)
-        fast = graphlab.optimize(f)
+        fast = graphlab.optimize(lambda x: graphlab.kernel(f)(x))
         y, kernels = fast(x), graphlab.run_of(fast, x).kernels
         print(y, len(kernels), any("cache_hits" in e for e in events))
     """
@@ -218,7 +218,8 @@ def test_a_call_that_is_interrupted_while_compiling_can_be_made_again(monkeypatc
         original(*args)
         raise KeyboardInterrupt
 
-    x, fast = normal(len(step), 9000), graphlab.optimize(lambda x: jnp.sin(x).cumsum(1))
+    marked = graphlab.kernel(lambda x: jnp.sin(x).cumsum(1))
+    x, fast = normal(len(step), 9000), graphlab.optimize(lambda x: marked(x))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(machine_code, step, interrupted)
         fast(x)

@@ -95,7 +95,7 @@ class _Chooser:
         self.graph = fold_constants(graph) if self.machine and trips == 1 else graph
         self.builder, self.rules, self.trips = Builder(self.graph), rules, trips
         self.kept: set[Node] = set()
-        self.changed = False
+        self.changed = self.needs_less_memory = False
 
     def can_hold(self, node: Node) -> bool:
         rule = _LOOP if _has_loop(node) else _REGION
@@ -109,6 +109,8 @@ class _Chooser:
             elif not (self.machine and self.compile(part, self.machine)):
                 for node in part.nodes:
                     self.keep(node)
+        if self.needs_less_memory:  # Even a small kernel could hide a pattern from those passes.
+            return self.graph.with_notes([n for n in self.builder.notes if not isinstance(n, Hit)])
         return (
             drop_unused(self.builder.finish())
             if self.changed
@@ -167,8 +169,9 @@ class _Chooser:
             return False
         planned = kernels.plan(regroup(node.bodies[0]), machine)
         moved = sum(value.nbytes for value in (*node.inputs, *node.outputs))
-        allowed = min(scratch_bytes(node.bodies[0]) + _SPARE_MEMORY, max(_LARGE_SCRATCH, 8 * moved))
-        if planned.scratch_bytes > allowed:
+        outsized = planned.scratch_bytes > max(_LARGE_SCRATCH, 8 * moved)
+        self.needs_less_memory |= outsized
+        if outsized or planned.scratch_bytes > scratch_bytes(node.bodies[0]) + _SPARE_MEMORY:
             return decline(
                 f"its kernel would take {planned.scratch_bytes:,} bytes of scratch memory"
             )
