@@ -88,7 +88,7 @@ def _build(recipe: Recipe, own: Sequence[Pass]) -> Pass:
         namesakes = [_edited(given, recipe) for given in own if name_of(given) == name]
         if same := [given for given in namesakes if source_hash(given) == recipe.source]:
             return same[0]
-        # Version 0.1.0 hashed its own code too, so such a hash can no longer be checked.
+        # Version 0.1.0 hashed its own code too, so such a hash cannot be checked.
         borrowing = [given for given in namesakes if source_hash(given).startswith(_BORROWED)]
         if borrowing and not recipe.source.startswith(_BORROWED):
             warnings.warn(f"The file is too old to tell if `{name}` has changed.", stacklevel=2)

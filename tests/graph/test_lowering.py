@@ -39,7 +39,7 @@ def sites(monkeypatch):
 def test_jax_still_lowers_through_the_hook(sites):
     named("shift", jnp.negative)(X)
     assert sites == [compat.Site((jax.default_backend().replace("gpu", "cuda"),))], (
-        f"JAX {jax.__version__} no longer lowers through {', '.join(lowering.HOOKED)}"
+        f"JAX {jax.__version__} does not lower through {', '.join(lowering.HOOKED)}"
     )
 
 

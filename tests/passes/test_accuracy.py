@@ -196,7 +196,6 @@ def test_a_polynomial_stays_in_its_functions_range(fn, low, high, at_zero):
         ("tiny_cholesky", lambda a: jnp.linalg.cholesky(a[..., :3] @ a[..., :3].mT)),
     ],
 )
-@pytest.mark.parametrize("optimised", ["forms"], indirect=True)
 def test_singular_matrices_fail_as_they_do_in_lapack(rule, fn, optimised):
     a = jnp.round(normal(128, 4, 4) * 4)
     finite = np.isfinite(optimised(fn, a, fires=rule))

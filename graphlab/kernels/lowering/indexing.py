@@ -65,7 +65,7 @@ def _dynamic_update(writer: Writer, node: Node, x: Tensor, new: Tensor, *starts:
 
 
 def _detached(writer: Writer, new: Tensor) -> Tensor:
-    """An update that no longer reads the old array, which could then not be changed in place."""
+    """An update that avoids reading the old array, so that it can be changed in place."""
     return writer.stored(new) if new.depth or len(new.shape) else new
 
 

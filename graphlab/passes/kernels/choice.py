@@ -30,6 +30,8 @@ _FORM = "kernel"
 _CALL_SECONDS = 3e-7
 _WORTH_COMPILING = 4e-6
 """Seconds in XLA over one call of the whole program. Less is lost in the cost of dispatching it."""
+_ASK_LAPACK = ("lu", "cholesky")
+"""How these fail depends on the LAPACK at hand, which `cpu_small` asks and a kernel cannot."""
 _SPARE_MEMORY = 48 * 2**20
 _LARGE_SCRATCH = 512 * 2**20
 """Bytes. Beyond this, scratch that dwarfs the operands is left to the passes that save memory."""
@@ -71,21 +73,6 @@ def _has_loop(node: Node) -> bool:
     )
 
 
-def _shows_its_pivots(node: Node, graph: Graph) -> bool:
-    """Whether LU factors leave the graph, instead of ending in a solve or a determinant.
-
-    Which row is the pivot beside a NaN depends on the LAPACK at hand, so it has to be asked.
-    """
-    if node.op != "lu":
-        return False
-    reached = {node.outputs[0]}
-    for user in graph.nodes:
-        ends = user.op == "triangular_solve" or user.op.startswith("reduce_")
-        if not ends and not reached.isdisjoint(user.inputs):
-            reached.update(user.outputs)
-    return any(map(graph.returns, reached))
-
-
 class _Chooser:
     """Rebuilds one graph, which runs `trips` times in a call of the program."""
 
@@ -100,7 +87,7 @@ class _Chooser:
     def can_hold(self, node: Node) -> bool:
         rule = _LOOP if _has_loop(node) else _REGION
         allowed = rule.name in self.rules and node.op != ops.KERNEL
-        return allowed and kernels.can_lower(node) and not _shows_its_pivots(node, self.graph)
+        return allowed and kernels.can_lower(node) and node.op not in _ASK_LAPACK
 
     def finish(self) -> Graph:
         for part in partition(self.graph, self.can_hold) if self.machine else self.graph.nodes:
