@@ -11,10 +11,11 @@ PACKAGE = Path(__file__).parents[1] / "graphlab"
 ORDER = [
     "columns",
     "graph",
+    "targets",
+    "analysis",
     "run",
     "pipeline",
     "rewriting",
-    "targets",
     "kernels",
     "passes",
     "levels",
@@ -32,9 +33,10 @@ ORDER = [
 ONLY = {
     "graph": set(),
     "pipeline": {"graph", "run"},
-    "rewriting": {"graph"},
+    "rewriting": {"graph", "targets", "analysis"},
     "targets": set(),
-    "kernels": {"graph", "targets"},
+    "analysis": {"graph", "targets"},
+    "kernels": {"graph", "targets", "analysis"},
     "zoo": set(),
 }
 

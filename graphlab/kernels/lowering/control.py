@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from graphlab.analysis.bodies import running_bodies
 from graphlab.graph import Graph, Node
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.program import Branch, While, point
 from graphlab.kernels.lowering.reductions import reduction
-from graphlab.kernels.lowering.table import Lowering, lowers, running_bodies
+from graphlab.kernels.lowering.table import Lowering, lowers
 from graphlab.kernels.lowering.tensors import Tensor, choose, scalar_types
 from graphlab.kernels.lowering.views import row
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from graphlab.analysis.bodies import running_bodies
 from graphlab.graph import Const, Graph, Node, Value
 from graphlab.kernels.lowering.tensors import Tensor, scalar_types
 from graphlab.kernels.lowering.writer import Writer
@@ -53,17 +54,6 @@ def fits(value: Value) -> bool:
         return False
     local = isinstance(value, Const) or not (value.is_partitioned or any(value.placement[-1:]))
     return local and value.size <= LARGEST_ARRAY
-
-
-def running_bodies(node: Node) -> Sequence[Graph]:
-    """The bodies that can run on a CPU. The others serve derivatives, or other platforms."""
-    if node.op == "custom_linear_solve":
-        return [node.bodies[sum(node.params["jaxprs"][:2])]]
-    if platforms := node.op == "cond" and node.params.get("branches_platforms"):
-        return [
-            next(b for b, on in zip(node.bodies, platforms, strict=True) if not on or "cpu" in on)
-        ]
-    return node.bodies
 
 
 def can_lower(node: Node) -> bool:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from graphlab.analysis.bodies import ASSUMED_TRIPS
 from graphlab.kernels.functions.formulas import Body, body_of, instruction_count
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import Expr
@@ -34,8 +35,6 @@ _LONGEST_TRANSPOSING = 12
 _NEST, _LOOP, _HORIZONTAL = 4, 1.5, 4
 _REREAD_BYTES = 0.3
 """What a register tile loads of the operand that is not in cache, for each multiplication."""
-ASSUMED_TRIPS = 16
-"""How often a `while` loop is taken to run."""
 
 
 def _is_serial(expr: Expr) -> bool:

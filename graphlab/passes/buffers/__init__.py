@@ -1,6 +1,6 @@
 """How long arrays live, and rewrites that need fewer of them."""
 
-from graphlab.passes.buffers.liveness import lifetimes, peak_bytes, scratch_bytes
+from graphlab.analysis.liveness import lifetimes, peak_bytes, scratch_bytes
 from graphlab.passes.buffers.updates import add_in_place, select_in_place, splice_in_place
 from graphlab.rewriting import rewrite
 

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from graphlab.analysis.liveness import peak_bytes, scratch_bytes
 from graphlab.graph import Graph, Node, Value, ops
 from graphlab.graph.cached import cached
-from graphlab.passes.buffers.liveness import peak_bytes, scratch_bytes
 from graphlab.passes.control.carries import stride
 from graphlab.passes.control.extremes import keeping_nans
 from graphlab.passes.control.loop import Loop

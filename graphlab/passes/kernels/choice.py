@@ -4,6 +4,9 @@ import dataclasses
 from typing import Any
 
 from graphlab import kernels
+from graphlab.analysis.bodies import trips_of
+from graphlab.analysis.cost import is_fusible, xla_seconds
+from graphlab.analysis.liveness import scratch_bytes
 from graphlab.graph import (
     Builder,
     Declined,
@@ -16,11 +19,9 @@ from graphlab.graph import (
     ops,
 )
 from graphlab.graph.nesting import inside, require_graph
-from graphlab.passes.buffers.liveness import scratch_bytes
 from graphlab.passes.folding import fold_constants
 from graphlab.passes.grouping import regroup
 from graphlab.passes.kernels.regions import Region, partition
-from graphlab.passes.kernels.xla_cost import is_fusible, trips_of, xla_seconds
 from graphlab.rewriting import Op, Rewrite, Rule
 from graphlab.rewriting.derivatives import is_programs_own
 from graphlab.rewriting.rules import KEEP

@@ -6,10 +6,9 @@ It shares a large fusion or product among threads, and runs the other ops on one
 
 import math
 
+from graphlab.analysis.bodies import ASSUMED_TRIPS, running_bodies, trips_of
+from graphlab.analysis.liveness import lifetimes
 from graphlab.graph import Graph, Node, compat, flops, ops
-from graphlab.kernels.lowering.table import running_bodies
-from graphlab.kernels.scheduling.cost import ASSUMED_TRIPS
-from graphlab.passes.buffers.liveness import lifetimes
 from graphlab.targets import Machine
 
 _DISPATCH = 1e-7
@@ -116,12 +115,6 @@ def is_fusible(node: Node) -> bool:
     )
 
 
-def trips_of(node: Node) -> int:
-    return int(
-        node.params["length"] if node.op == "scan" else ASSUMED_TRIPS if node.op == "while" else 1
-    )
-
-
 def _is_one_kernel(node: Node) -> bool:
     small = all(
         v.nbytes <= _SMALL_LOOP for body in node.bodies for n in body.walk() for v in n.outputs
@@ -129,7 +122,16 @@ def _is_one_kernel(node: Node) -> bool:
     return compat.XLA_COMPILES_SMALL_LOOPS and node.op in ("scan", "while") and small
 
 
+def work_seconds(node: Node, machine: Machine) -> float:
+    """The time of a node's own arithmetic on one core, with its bodies but no memory traffic."""
+    if not node.bodies:
+        return _cycles(node, machine) * machine.cycle_seconds
+    inside = [sum(work_seconds(n, machine) for n in body.nodes) for body in running_bodies(node)]
+    return max(inside) if node.op == "cond" else trips_of(node) * sum(inside)
+
+
 def xla_seconds(graph: Graph, machine: Machine, dispatch: float = _DISPATCH) -> float:
+    """The time of one run. `dispatch` is what it costs to start each of XLA's kernels."""
     stored, total = lifetimes(graph), 0.0
     fused = 0.0  # Work that will be done in the next kernel that stores a result.
     for node in graph.nodes:
@@ -141,7 +143,7 @@ def xla_seconds(graph: Graph, machine: Machine, dispatch: float = _DISPATCH) -> 
                 max(inside) if node.op == "cond" else trips * (sum(inside) + each * (trips > 1))
             )
             continue
-        fused += _cycles(node, machine) * machine.cycle_seconds
+        fused += work_seconds(node, machine)
         if any(value in stored for value in node.outputs) and node.op not in ("reshape", "squeeze"):
             written = node.inputs[1:2] if node.op == "dynamic_update_slice" else node.outputs
             moved = 2 * sum(value.nbytes for value in written)
