@@ -4,6 +4,9 @@ Each takes a dtype, and gives `fn(params, x)`, the shapes of `params`, and the s
 first axis is a batch. The tests fill the shapes with numbers.
 """
 
+import contextlib
+import warnings
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -67,23 +70,28 @@ def equinox(dtype):
     return jax.vmap(one, (None, 0)), shapes, (2, 4, 5)
 
 
+@contextlib.contextmanager
+def _keras_keeps(dtype):
+    """Unless it is told otherwise, Keras computes in float32 even under a float64 policy."""
+    from keras import config
+
+    with warnings.catch_warnings(action="ignore"):  # It warns that JAX's own switch is on too.
+        config.set_x64_mode("explicit_x64" if dtype == "float64" else "off")
+        try:
+            yield
+        finally:
+            config.set_x64_mode("off")
+
+
 def keras(dtype):
-    from keras import Input, Sequential, layers, ops
+    from keras import Input, Sequential, layers
 
-    class WideNormalization(layers.BatchNormalization):
-        """Keras's layer computes in float32 even under a float64 policy. This one does not."""
-
-        def call(self, x):
-            statistics = self.moving_mean, self.moving_variance
-            return ops.batch_normalization(x, *statistics, -1, self.beta, self.gamma, self.epsilon)
-
-    normalization = WideNormalization if dtype == "float64" else layers.BatchNormalization
     policy = {"dtype": jnp.dtype(dtype).name}
     model = Sequential(
         [
             Input((4, 4, 3), **policy),
             layers.Conv2D(4, 2, padding="same", kernel_initializer="zeros", **policy),
-            normalization(**policy),
+            layers.BatchNormalization(**policy),
             layers.Activation("swish", **policy),
             layers.MaxPooling2D(**policy),
             layers.Flatten(**policy),
@@ -93,7 +101,8 @@ def keras(dtype):
 
     def fn(params, x):
         weights, (mean, deviation) = params
-        return model.stateless_call(weights, [mean, 0.5 + deviation**2], x)[0]
+        with _keras_keeps(dtype):
+            return model.stateless_call(weights, [mean, 0.5 + deviation**2], x)[0]
 
     groups = model.trainable_variables, model.non_trainable_variables
     return fn, [[variable.value for variable in group] for group in groups], (2, 4, 4, 3)
