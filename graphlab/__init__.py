@@ -21,6 +21,8 @@ from graphlab.run import Run, Step
 _LAZY = {
     "graphlab.checking.verify": ("verify", "VerificationError"),
     "graphlab.checking.check_rule": ("check_rule",),
+    "graphlab.checking.programs": ("graph_of",),
+    "graphlab.checking.capturing": ("capture",),
     "graphlab.checking.why_not": ("why_not",),
     "graphlab.measure": ("compare", "profile", "hlo"),
     "graphlab.studies": ("tune", "experiment", "save", "load"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from graphlab.calling.layers import with_layer_names
 from graphlab.calling.modules import equinox_modules, is_nnx_object, nnx_objects, state_of
 from graphlab.calling.selection import Arguments, Choice, Key, apply, by_key, select, static_keys
 from graphlab.calling.snapshots import freeze_call
@@ -81,7 +82,7 @@ def _flatten(
         if "out_shardings" in jit_options:
             jit_options["out_shardings"] = jit_options["out_shardings"], None
 
-    traced = apply(compat.jit(fn, **jit_options).trace, given)
+    traced = apply(compat.jit(with_layer_names(fn), **jit_options).trace, given)
     results, updates = traced.out_info if stateful else (traced.out_info, {})
     paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(results)]
     in_order = sorted(dynamic, key=lambda key: (isinstance(key, str), key))  # As JAX flattens.

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from graphlab.calling.layers import naming_layers
 from graphlab.calling.modules import apply_without_updates
 from graphlab.calling.optimizer import Optimizer
 from graphlab.calling.selection import Choice, by_key
@@ -93,7 +94,8 @@ class _Marked:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given = by_key(args, kwargs)
-        return apply_without_updates(self.__wrapped__, given, given, _FIX)
+        with naming_layers():
+            return apply_without_updates(self.__wrapped__, given, given, _FIX)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Marked":
         return _Marked(self.__wrapped__, self._optimizer)

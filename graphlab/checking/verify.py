@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from graphlab.calling.flattening import FlatCall
 from graphlab.calling.jitting import origin_of
@@ -16,6 +15,7 @@ from graphlab.checking.calls import Call
 from graphlab.checking.gradients import differentiated, float_inputs, result_names
 from graphlab.checking.judging import Coverage, Judge, Skipped, Verification, VerificationError
 from graphlab.checking.observing import Observed
+from graphlab.checking.programs import check_arguments
 from graphlab.graph import Graph, compat
 from graphlab.graph.checking import check_interface
 from graphlab.graph.importing import as_graph
@@ -112,7 +112,7 @@ def _verify_graphs(
     original = call.graph if call else as_graph(before, "verify")
     flat = call.args if call else jax.tree.leaves(args)
     if flat and not call:
-        _check_arguments(original, flat)
+        check_arguments(original, flat)
     origin = origin_of(after)
     tuned = getattr(origin.optimizer if origin else after, "compiler_options", {})
     if isinstance(after, Pipeline):
@@ -163,13 +163,6 @@ def _containers(tree: Any) -> list[Any]:
     """The types in a pytree. Their static fields may be closures, which never compare equal."""
     kind = tree.node_data()
     return [kind and kind[0], *map(_containers, tree.children())]
-
-
-def _check_arguments(graph: Graph, args: Sequence[Any]) -> None:
-    given = [(jnp.shape(arg), jax.typeof(arg).dtype) for arg in args]
-    if given != [(value.shape, value.dtype) for value in graph.inputs]:
-        types = ", ".join(jax.typeof(arg).str_short(short_dtypes=True) for arg in args)
-        raise TypeError(f"The program takes {list(graph.inputs)}, but the arguments are [{types}].")
 
 
 def _blamed(

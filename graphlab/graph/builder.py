@@ -5,7 +5,8 @@ from typing import Any
 
 from jax import lax
 
-from graphlab.graph.editing import sink_constants
+from graphlab.graph import ops, scopes
+from graphlab.graph.editing import in_scope, sink_constants
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Group, Node
 from graphlab.graph.notes import Declined, Hit, Note
@@ -104,6 +105,22 @@ class Builder:
         self.replace(node.outputs, results, node)
         self.notes.append(Hit(rule, node, (node,), tuple(self.nodes[start:])))
 
+    def share_scopes(self, start: int, at: Node, replaced: Sequence[Node]) -> None:
+        """Mend the scopes of the nodes from `start` on, which were emitted `at` one of `replaced`.
+
+        A product belongs to the layer that holds the replaced products, and need not be in the
+        layer of the activation that followed them.
+        """
+        inner = (n for node in replaced for n in (node.bodies[0].walk() if node.fused else [node]))
+        stacks = [node.name_stack[len(at.outer) :] for node in inner if node.op in ops.PRODUCTS]
+        if not stacks or (home := scopes.shared_stack(stacks)) == at.source_info.name_stack:
+            return
+        for index, node in enumerate(self.nodes[start:], start):
+            parts = node.bodies[0].walk() if node.fused else [node]
+            if any(part.op in ops.PRODUCTS for part in parts):
+                own = node.source_info.name_stack[len(at.source_info.name_stack) :]
+                self.nodes[index] = in_scope(node, node.outer, home + own)
+
     def decline(self, rule: str, node: Node, reason: str) -> None:
         self.notes.append(Declined(rule, node, reason))
 
@@ -129,11 +146,8 @@ class Builder:
             return value.retyped(aval)
         params = {"new_dtype": aval.dtype, "weak_type": aval.weak_type, "sharding": None}
         cast, result = lax.convert_element_type_p, Value(aval)
-        self.nodes.append(
-            Node(
-                cast.name, cast, params, (value,), (result,), at.source_info, at.ctx, group=at.group
-            )
-        )
+        node = Node(cast.name, cast, params, (value,), (result,), at.source_info, at.ctx)
+        self.nodes.append(node.replace(group=at.group, outer=at.outer))
         return result
 
 
@@ -142,10 +156,9 @@ def _placed(node: Node, at: Node) -> Node:
     outer = at.source_info
     if node.source_info.traceback is UNPLACED:
         node = _on_line(node, outer.traceback)
-    if not outer.name_stack:
+    if not (outer.name_stack or at.outer or node.outer):
         return node
-    stack = outer.name_stack + node.source_info.name_stack
-    return node.replace(source_info=node.source_info.replace(name_stack=stack))
+    return in_scope(node, at.outer, outer.name_stack + node.source_info.name_stack)
 
 
 def _on_line(node: Node, traceback: Any) -> Node:

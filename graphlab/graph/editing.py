@@ -1,12 +1,12 @@
 """Small structural edits: substituting values, cutting out and dropping nodes."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import compress, takewhile
+from itertools import compress
 from typing import Any
 
 from jax.extend.core import primitives
 
-from graphlab.graph import calls
+from graphlab.graph import calls, scopes
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Node
 from graphlab.graph.values import Const, Value
@@ -93,6 +93,31 @@ def subgraph(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[V
     return substitute(Graph(fresh, tuple(nodes), tuple(outputs)), renamed)
 
 
+def in_scope(node: Node, outer: scopes.NameStack, own: scopes.NameStack) -> Node:
+    """`node` with the name stack `own`, in a body whose whole stack is `outer`."""
+    info = node.source_info
+    if own != info.name_stack:
+        info = info.replace(name_stack=own)
+    bodies = tuple([with_outer(body, outer + own) for body in node.bodies])
+    if info is node.source_info and outer == node.outer and bodies == node.bodies:
+        return node
+    return node.replace(source_info=info, outer=outer, bodies=bodies)
+
+
+def standing_for(nodes: Sequence[Node]) -> Node:
+    """The first of some nodes, in the scope that holds them all: where their replacement goes."""
+    stack = scopes.shared_stack(node.source_info.name_stack for node in nodes)
+    return in_scope(nodes[0], nodes[0].outer, stack)
+
+
+def with_outer(body: Graph, outer: scopes.NameStack) -> Graph:
+    """`body`, whose nodes know that it stands at `outer`."""
+    if not body.nodes or body.nodes[0].outer == outer:
+        return body
+    nodes = [in_scope(node, outer, node.source_info.name_stack) for node in body.nodes]
+    return body.replace(nodes=tuple(nodes))
+
+
 def fuse_nodes(
     kind: str,
     nodes: Sequence[Node],
@@ -105,15 +130,14 @@ def fuse_nodes(
     named = set(operands)
     inputs = (*operands, *(value for value in free_values(nodes) if value not in named))
     # A scope is relative to its body, so the part that the nodes share moves to the fused op.
-    stacks = [node.source_info.name_stack for node in nodes]
-    levels = zip(*(stack.stack for stack in stacks), strict=False)
-    shared = len(list(takewhile(lambda names: len(set(map(repr, names))) == 1, levels)))
-    info = nodes[-1].source_info
-    if shared or stacks[-1]:
-        info = info.replace(name_stack=stacks[-1][:shared])
+    shared = scopes.shared_stack(node.source_info.name_stack for node in nodes)
+    info, outer = nodes[-1].source_info, nodes[-1].outer
+    if info.name_stack:
+        info = info.replace(name_stack=shared)
+    if shared:
         nodes = [
-            node.replace(source_info=node.source_info.replace(name_stack=stack[shared:]))
-            for node, stack in zip(nodes, stacks, strict=True)
+            in_scope(node, outer + shared, node.source_info.name_stack[len(shared) :])
+            for node in nodes
         ]
     return Node(
         kind,
@@ -125,4 +149,5 @@ def fuse_nodes(
         nodes[-1].ctx,
         bodies=(subgraph(nodes, inputs, outputs),),
         fused=True,
+        outer=outer,
     )

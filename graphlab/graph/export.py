@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 from jax.extend import core as jex
-from jax.extend import source_info_util
 
-from graphlab.graph import calls, compat, ops
+from graphlab.graph import calls, compat, ops, scopes
+from graphlab.graph.editing import in_scope
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Node
 from graphlab.graph.values import Captured, Const, Value
@@ -37,9 +37,29 @@ def bind(node: Node, operands: Sequence[Any]) -> Any:
         own = set(node.inputs)
         hoisted = {v: v.data for v in given if isinstance(v, Captured) and v not in own}
         operands = [hoisted[v] if v in hoisted else next(supplied) for v in given]
-    with source_info_util.user_context(node.source_info.traceback), node.ctx.manager:
+    with scopes.entered(_stack_for(node), node.source_info.traceback), node.ctx.manager:
         result = node.primitive.bind(*operands, **node.primitive.get_bind_params(params))
     return result[0] if node.primitive.multiple_results and len(result) == 1 else result
+
+
+def evaluate(graph: Graph, args: Sequence[Any]) -> list[Any]:
+    """Apply a graph. In a replacement, nodes from beside the replaced one take its scope."""
+    at = scopes.replaced.get()
+    if at and graph.nodes and graph.nodes[0].outer == at.outer:
+        if at.op not in calls.CONTROL and graph not in at.bodies:
+            graph = graph.replace(
+                nodes=tuple([in_scope(n, n.outer, scopes.TOP) for n in graph.nodes])
+            )
+    jaxpr = to_jaxpr(graph)
+    return list(jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *args))
+
+
+def _stack_for(node: Node) -> scopes.NameStack:
+    """A node from a body keeps its layer in the code that replaces the loop around it."""
+    at = scopes.replaced.get()
+    if at and at.op in calls.CONTROL and node.name_stack[: len(at.name_stack)] == at.name_stack:
+        return node.name_stack[len(at.name_stack) :]
+    return scopes.TOP
 
 
 def _is_literal(value: Value) -> bool:

@@ -11,8 +11,6 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-import jax
-
 from graphlab.graph import compat
 from graphlab.graph.cached import cached
 from graphlab.graph.display import Displayed
@@ -58,8 +56,9 @@ class Graph(Displayed):
 
     def __call__(self, *args: Any) -> list[Any]:
         """Run the graph on flat arrays or tracers."""
-        jaxpr = self.to_jaxpr()
-        return list(jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *args))
+        from graphlab.graph.export import evaluate
+
+        return evaluate(self, args)
 
     def walk(self) -> Iterator[Node]:
         """Every node in order, each followed by the nodes of its bodies."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from jax.extend import core as jex
 
-from graphlab.graph import calls, compat, ops
+from graphlab.graph import calls, compat, ops, scopes
 from graphlab.graph.editing import sink_constants
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Node
@@ -49,7 +49,21 @@ def from_jaxpr(jaxpr: compat.Jaxpr, fusions: Fusions | None = None, caller: Any 
             f"The program has {graph.size:,} equations once its calls are expanded; graphlab "
             f"takes up to {MAX_NODES:,}. Write repeated work as a lax.scan, or optimise a part."
         )
-    return graph
+    return _with_whole_paths(graph, scopes.TOP, {})
+
+
+def _with_whole_paths(graph: Graph, outer: scopes.NameStack, done: dict[Any, Graph]) -> Graph:
+    """`graph` at the name stack `outer`. A body stays shared among calls in the same scope."""
+    if (graph, outer) not in done:
+        changed = {}
+        for node in graph.nodes if outer else graph.nested:
+            own = node.source_info.name_stack
+            bodies = tuple([_with_whole_paths(body, outer + own, done) for body in node.bodies])
+            if outer or bodies != node.bodies:
+                changed[node] = node.replace(outer=outer, bodies=bodies)
+        nodes = tuple([changed.get(node, node) for node in graph.nodes]) if changed else ()
+        done[graph, outer] = graph.replace(nodes=nodes) if changed else graph
+    return done[graph, outer]
 
 
 class _Importer:
@@ -57,6 +71,7 @@ class _Importer:
         self.fusions = fusions
         self.bodies: dict[Any, Graph] = {}
         self.constants: dict[Any, Value] = {}
+        self.library_scopes = scopes.LibraryScopes()
 
     def graph(self, jaxpr: Any, caller: Any, depth: int) -> Graph:
         """JAX caches a body with no record of who called it, so `caller` lends it a traceback."""
@@ -82,6 +97,8 @@ class _Importer:
         nodes = []
         for eqn in jaxpr.eqns:
             info = eqn.source_info
+            if info.name_stack:
+                info = self.library_scopes.mended(info)
             if caller is not None and locate(info.traceback)[0] < max(caller_rank, 1):
                 info = info.replace(traceback=caller)
             outputs = tuple([Value(var.aval) for var in eqn.outvars])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from jax import lax
 from jax.extend import core as jex
 
-from graphlab.graph import compat, keys, ops
+from graphlab.graph import compat, keys, ops, scopes
 from graphlab.graph.cached import cached
 from graphlab.graph.source import JAX_FOLDER, Source, locate
 from graphlab.graph.values import Value
@@ -35,7 +35,7 @@ class Node:
 
     `op` is the primitive's name, or the kind of a fused op, whose attributes are its `params`.
     Nested jaxprs are graphs in `bodies`, not in `params`. A scan has `num_consts` and `num_carry`
-    on every JAX version.
+    on every JAX version. `outer` is the name stack of the loops and calls that the node is in.
     """
 
     op: str
@@ -49,6 +49,7 @@ class Node:
     effects: frozenset[Any] = frozenset()
     fused: bool = False
     group: Group | None = None
+    outer: scopes.NameStack = scopes.TOP
 
     def replace(self, **changes: Any) -> Node:
         # Several times quicker than `dataclasses.replace`, and every pass leans on it.
@@ -76,9 +77,30 @@ class Node:
         return locate(self.source_info.traceback)[1]
 
     @property
+    def name_stack(self) -> scopes.NameStack:
+        """JAX's scopes and transformations around this node, from the top of the program."""
+        return self.outer + self.source_info.name_stack
+
+    @cached
     def scope(self) -> str:
-        """The `jax.named_scope` path, relative to the enclosing body."""
-        return str(self.source_info.name_stack)
+        """The layer that this node belongs to, as a whole path such as "blocks/0/attention".
+
+        The path is the same in a loop, in a kernel and in a gradient. A fused op or a kernel
+        belongs to the innermost layer that holds all its products, or else all its arithmetic.
+        """
+        parts = [node for node in self.bodies[0].walk() if not node.bodies] if self.fused else []
+        main = (
+            [node for node in parts if node.op in ops.PRODUCTS]
+            or [node for node in parts if node.op not in ops.VIEWS]
+            or parts
+        )
+        paths = [scopes.names(node.name_stack) for node in main or [self]]
+        return "/".join(paths[0][: scopes.shared_length(paths)])
+
+    @property
+    def is_backward(self) -> bool:
+        """Whether the node is part of the backward pass of a gradient."""
+        return scopes.is_transposed(self.name_stack)
 
     @property
     def mesh(self) -> Any:

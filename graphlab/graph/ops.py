@@ -31,6 +31,8 @@ REDUCTIONS = _names("reduce_sum reduce_prod reduce_max reduce_min reduce_and red
 VIEWS = _names("broadcast_in_dim reshape squeeze transpose copy")
 """Cost next to nothing when their result is computed twice."""
 
+PRODUCTS = _names("dot_general conv_general_dilated wide_einsum")
+
 PLAIN_CALLS = _names("jit closed_call call eval_jaxpr")
 
 PURE = (

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jax.extend import source_info_util
 
-from graphlab.graph import compat, ops
+from graphlab.graph import compat, ops, scopes
 from graphlab.graph.graph import Graph
 from graphlab.graph.importing import from_jaxpr
 from graphlab.graph.node import Node
@@ -35,6 +35,7 @@ def trace(
         stack.callback(_fusions.reset, _fusions.set(fusions))
         if at is not None:
             stack.enter_context(at.ctx.manager)
+            stack.callback(scopes.replaced.reset, scopes.replaced.set(at))
         # The caller's settings must neither lower a product's precision nor reject the code.
         stack.enter_context(jax.default_matmul_precision(precision))
         stack.enter_context(compat.neutral_settings())

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphlab.calling.jitting import Origin
+from graphlab.calling.layers import naming_layers
 from graphlab.calling.optimizer import Optimizer, name_inputs
 from graphlab.calling.selection import Choice, by_key
 from graphlab.graph import Pass
@@ -62,7 +63,8 @@ def _marked_type() -> Any:
 
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
             name_inputs(self.fn, {"self": self.fn, **by_key(args, kwargs)})
-            return self.fn(*args, **kwargs)
+            with naming_layers():
+                return self.fn(*args, **kwargs)
 
         @property
         def __signature__(self) -> inspect.Signature:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphlab.calling.jitting import Origin, present
+from graphlab.calling.layers import naming_layers
 from graphlab.calling.optimizer import name_inputs
 from graphlab.calling.selection import Choice, by_key
 from graphlab.graph import Pass
@@ -47,7 +48,8 @@ def _jit(origin: Origin) -> Any:
     @functools.wraps(fn, updated=())
     def marked(*args: Any, **kwargs: Any) -> Any:
         name_inputs(fn, by_key(args, kwargs))
-        return fn(*args, **kwargs)
+        with naming_layers():
+            return fn(*args, **kwargs)
 
     marked.__name__ = origin.optimizer.mark(fn)
     return present(nnx.jit(marked, **origin.jit_options), origin)

@@ -264,7 +264,8 @@ def _signature(thing: Any) -> Any:
     if isinstance(thing, Operand):
         return thing.value.aval, thing.shape
     if isinstance(thing, Node):
-        return thing.key, tuple([value.aval for value in (*thing.inputs, *thing.outputs)])
+        layers = tuple([n.source_info.name_stack for body in thing.bodies for n in body.walk()])
+        return thing.key, tuple([value.aval for value in (*thing.inputs, *thing.outputs)]), layers
     if type(thing) in (list, tuple):
         return tuple(map(_signature, thing))
     return param_key(thing)

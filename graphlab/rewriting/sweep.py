@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from graphlab.graph import Builder, Const, Graph, Hit, Node, Value, drop_unused, fuse_nodes
+from graphlab.graph.editing import standing_for
 from graphlab.graph.scratch import within_memory
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.matcher import Matcher, Site
@@ -142,7 +143,9 @@ def apply(builder: Builder, match: Match, code: Code | None) -> None:
     if isinstance(match.graph, Graph):
         before = tuple(sorted(before, key=match.graph.position.__getitem__))
     if code:
-        results: Sequence[Value] = builder.splice(*code, match.root)
+        at = standing_for(match.roots)
+        results: Sequence[Value] = builder.splice(*code, at)
+        builder.share_scopes(start, at, before)
     else:
         assert rule.kind
         bound = {**match.state.bound, **match.extra}

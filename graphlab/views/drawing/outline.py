@@ -10,7 +10,7 @@ import itertools
 import sys
 from collections.abc import Collection, Iterator, Sequence
 
-from graphlab.graph import Graph, Node, calls
+from graphlab.graph import Graph, Node, calls, scopes
 from graphlab.graph.cached import cached
 
 MOST_BOXES = 200
@@ -42,7 +42,7 @@ class Part:
     @cached
     def scope(self) -> str:
         """A node's whole scope, from the top of the program."""
-        return _join(self.outer_scope, self.node.scope) if self.node else self.outer_scope
+        return self.node.scope if self.node else self.outer_scope
 
     @cached
     def size(self) -> int:
@@ -98,7 +98,8 @@ def _join(outer: str, inner: str) -> str:
 def _home(node: Node) -> str:
     """A fused op may draw on several scopes, and belongs to that of its last node."""
     inside = node.bodies[0].nodes if node.fused else ()
-    return _join(node.scope, _home(inside[-1])) if inside else node.scope
+    own = "/".join(scopes.names(node.source_info.name_stack))
+    return _join(own, _home(inside[-1])) if inside else own
 
 
 def _body_names(node: Node) -> list[str]:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from graphlab.graph import Hit, Node, Value
+from graphlab.graph import Hit, Node, Value, scopes
+from graphlab.graph.editing import standing_for
 from graphlab.graph.keys import value_key
 from graphlab.passes.control.rolling.blocks import Blocks, Link, Slot, window
 from graphlab.passes.control.rolling.stacks import Stacks
@@ -20,8 +21,10 @@ def varies(column: Sequence[Value]) -> bool:
 
 def emit_scan(blocks: Blocks, stacks: Stacks) -> None:
     """Append the scan that stands for `blocks` to the graph that `stacks` is building."""
-    builder, at, start = stacks.builder, blocks.node(0, 0), len(stacks.builder.nodes)
+    builder, start = stacks.builder, len(stacks.builder.nodes)
     repeat, carries = blocks.repeat, blocks.carries or {}
+    before = blocks.flow.nodes[repeat.start : repeat.stop]
+    at = standing_for(before)
     scanned = [column for column in dict.fromkeys(blocks.columns.values()) if varies(column)]
     fixed = list(dict.fromkeys(c[0] for c in blocks.columns.values() if c not in scanned))
     # A backward pass reads the forward pass's rows from the end: so does a reverse scan.
@@ -46,7 +49,7 @@ def emit_scan(blocks: Blocks, stacks: Stacks) -> None:
                 slot: sliced[column] if column in sliced else outside[column[0]]
                 for slot, column in blocks.columns.items()
             }
-            _run_block(blocks, known, given, row[1])
+            _run_block(blocks, known, given, row[1], len(at.name_stack))
             shifted = [known[Link(link.source, link.lag - 1)] for link in carries]
             return shifted, [known[Link(slot, 0)] for slot in blocks.stacked]
 
@@ -60,7 +63,6 @@ def emit_scan(blocks: Blocks, stacks: Stacks) -> None:
     for (position, index), stack in zip(blocks.stacked, results[len(carries) :], strict=True):
         stacks.add(stack, enumerate(node.outputs[index] for node in blocks.nodes(position)[order]))
     stacks.uncut.difference_update(builder.renamed)
-    before = blocks.flow.nodes[repeat.start : repeat.stop]
     builder.notes.append(Hit("roll_loops", at, before, tuple(builder.nodes[start:])))
 
 
@@ -70,17 +72,22 @@ def _moving(starts: Any) -> dict[int, Any]:
 
 
 def _run_block(
-    blocks: Blocks, known: dict[Link, Any], given: dict[Slot, Any], windows: dict[int, Any]
+    blocks: Blocks,
+    known: dict[Link, Any],
+    given: dict[Slot, Any],
+    windows: dict[int, Any],
+    depth: int,
 ) -> None:
-    """Apply one block's nodes, adding their results to `known`."""
+    """Apply one block's nodes, adding their results to `known`. The scan is `depth` scopes deep."""
     for position in range(blocks.repeat.period):
         node = blocks.node(0, position)
         slots = [(position, index) for index in range(len(node.inputs))]
         operands = [given[slot] if slot in given else known[blocks.links[slot]] for slot in slots]
-        if position in windows:
-            result = _at_window(node, windows[position], *operands)
-        else:
-            result = node(*operands)
+        with scopes.entered(standing_for(blocks.nodes(position)).name_stack[depth:]):
+            if position in windows:
+                result = _at_window(node, windows[position], *operands)
+            else:
+                result = node(*operands)
         for index, array in enumerate([result] if len(node.outputs) == 1 else result):
             known[Link((position, index), 0)] = array
 

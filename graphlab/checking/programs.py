@@ -1,0 +1,58 @@
+"""A function, a module, a jaxpr or a graph, with its arguments, as a graph and flat arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from graphlab.checking.calls import Call
+from graphlab.graph import Graph, compat
+from graphlab.graph.importing import as_graph
+from graphlab.pipeline import as_pipeline
+from graphlab.run import Run
+
+
+def graph_of(fn: Any, /, *args: Any, **options: Any) -> Graph:
+    """The graph of the call `fn(*args)`, in which the layers of modules have their paths.
+
+    Its inputs are the arrays among the arguments. `options` are those of `optimize`, and
+    `kwargs=` gives the call's keywords. Nothing is run or optimised.
+
+    >>> graph = graphlab.graph_of(jax.named_scope("wave")(jnp.sin), jnp.ones(3))
+    >>> [(node.op, node.scope) for node in graph.nodes]
+    [('sin', 'wave')]
+    """
+    return as_program(fn, "graph_of") if is_traced(fn) else Call(fn, args, options).graph
+
+
+def is_traced(program: Any) -> bool:
+    return isinstance(program, Graph | Run) or compat.is_jaxpr(program)
+
+
+def as_program(program: Any, caller: str) -> Graph:
+    """The graph of a jaxpr, a graph, or a run's result."""
+    return program.graph if isinstance(program, Run) else as_graph(program, caller)
+
+
+def applied(
+    program: Any, args: Sequence[Any], options: Mapping[str, Any]
+) -> tuple[Graph, Sequence[Any]]:
+    """The graph of a call, and the arrays for its inputs. `pipeline=` optimises the graph."""
+    options = dict(options)
+    passes = options.pop("pipeline", None)
+    if not is_traced(program):
+        call = Call(program, args, options)
+        return call.graph if passes is None else call.run(passes).graph, call.args
+    if unknown := options.keys() - {"device"}:
+        raise TypeError(f"{min(unknown)}= is an option for a function, and this is traced already.")
+    graph, flat = as_program(program, ""), jax.tree.leaves(args)
+    check_arguments(graph, flat)
+    return graph if passes is None else as_pipeline(passes)(graph, **options), flat
+
+
+def check_arguments(graph: Graph, args: Sequence[Any]) -> None:
+    given = [(jnp.shape(arg), jax.typeof(arg).dtype) for arg in args]
+    if given != [(value.shape, value.dtype) for value in graph.inputs]:
+        types = ", ".join(jax.typeof(arg).str_short(short_dtypes=True) for arg in args)
+        raise TypeError(f"The program takes {list(graph.inputs)}, but the arguments are [{types}].")
