@@ -6,7 +6,6 @@ import numpy as np
 from jax import lax
 from jax.experimental import sparse
 
-from graphlab.graph import compat
 from tests.kernels.support import integers
 from tests.support import normal
 
@@ -234,8 +233,7 @@ def triangular_solves(a, b):
     names = "left_side", "lower", "transpose_a", "unit_diagonal"
     options = [map(bool, (*bits, sum(bits) == 2)) for bits in np.ndindex(2, 2, 2)]
     options = [dict(zip(names, values, strict=True)) for values in options]
-    held = [o for o in options if o["left_side"] or not compat.XLA_SOLVES_FROM_THE_RIGHT_SPREAD_NAN]
-    return [lax.linalg.triangular_solve(a, b, **each) for each in held]
+    return [lax.linalg.triangular_solve(a, b, **each) for each in options]
 
 
 @program(HOSTILE[:, None], HOSTILE[None])

@@ -18,6 +18,7 @@ from graphlab.graph.compat.internals import (
     config,
     core,
     flattree,
+    lapack,
     literals,
     util,
     xla_client,
@@ -71,9 +72,6 @@ KEEPING_NANS: dict[str, Any] = {
 XLA_COMPILES_SMALL_LOOPS = JAX_VERSION >= (0, 11)  # As one kernel.
 XLA_VECTORISES_SINES = JAX_VERSION >= (0, 12)
 XLA_DIGAMMA_OF_ZERO_IS_NAN = JAX_VERSION < (0, 12)
-XLA_CHOLESKY_FAILS_ON_NAN = JAX_VERSION >= (0, 12)
-XLA_SOLVES_FROM_THE_RIGHT_SPREAD_NAN = JAX_VERSION < (0, 12)  # As the BLAS at hand happens to.
-XLA_LU_SKIPS_A_NAN_PIVOT = JAX_VERSION < (0, 12)
 XLA_FUSES_ROLLS = JAX_VERSION >= (0, 12)
 XLA_ADDS_TO_WINDOWS_SLOWLY = JAX_VERSION >= (0, 12)  # As in `x.at[1:].add(y)`.
 XLA_TILES_ATTENTION = JAX_VERSION >= (0, 12)  # If no select stands between its two products.
@@ -213,3 +211,10 @@ def variable_of(leaf: Any) -> Any:
 
 def is_committed(array: jax.Array) -> bool:
     return bool(array._committed)  # type: ignore[attr-defined]
+
+
+def lapack_handler(routine: str) -> Any:
+    """The capsule of the handler through which XLA calls a routine, such as "sgetrf"."""
+    lapack.prepare_lapack_call(routine[1:], np.float32)  # It loads the library.
+    handlers = {name: capsule for name, capsule, _ in lapack.registrations()["cpu"]}
+    return handlers[f"lapack_{routine}_ffi"]

@@ -2,7 +2,7 @@
 
 from jax._src import api, config, core, dispatch, effects, literals, mesh, pjit, shard_map, util
 from jax._src.interpreters import mlir, partial_eval, pxla
-from jax._src.lib import xla_client
+from jax._src.lib import lapack, xla_client
 from jax._src.random import core as random
 from jax._src.sharding_impls import UNSPECIFIED
 
@@ -19,6 +19,7 @@ __all__ = [
     "dispatch",
     "effects",
     "flattree",
+    "lapack",
     "literals",
     "mesh",
     "mlir",

@@ -12,6 +12,7 @@ ENTER = "graphlab_enter"
 
 # Offsets in the structs of xla/ffi/api/c_api.h, which only ever grow at their ends.
 _EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS = 8, 16, 24, 56, 96  # XLA_FFI_CallFrame
+FRAME_HEAD_BYTES = 40  # What comes before its operands.
 _BUFFERS = 16  # From the count in XLA_FFI_Args or XLA_FFI_Rets.
 _DATA = 24  # XLA_FFI_Buffer
 _KIND, _METADATA, _IS_METADATA = 8, 24, 1  # XLA_FFI_Metadata_Extension
@@ -45,6 +46,7 @@ def _define_enter(module: Module, machine: Machine) -> None:
             code.set(code.offset(free, number, "ptr"), 0, code.get(buffer, _DATA, "ptr"), "ptr")
         free = code.offset(free, count, "ptr")
     scratch = code.offset(free, -1, "ptr")
+    code.set(free, 0, frame, "ptr")
     with code.flushing_subnormals(machine), lending_arena(code, scratch, scratch_bytes):
         with code.when(code.op("icmp eq", workers, 0)):
             code.call("void", main, [("ptr", table), ("ptr", "null")])

@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from graphlab.kernels.emitting import handler, team
+from graphlab.kernels.emitting import handler, lapack, team
 from graphlab.kernels.emitting.llvm import Module
 from graphlab.targets import Machine, host
 
@@ -97,5 +97,6 @@ def handler_of(text: str, machine: Machine) -> tuple[str, Any]:
     name = f"graphlab_kernel_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
     with _lock:
         if name not in _libraries:
-            _libraries[name] = _link(text, machine, _runtime(), handler.NAME)
+            imports = _runtime() | lapack.addresses(text)
+            _libraries[name] = _link(text, machine, imports, handler.NAME)
     return name, ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(_libraries[name][handler.NAME])

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Sequence
 
-from graphlab.kernels.emitting import accesses, handler, team
+from graphlab.kernels.emitting import accesses, handler, lapack, team
 from graphlab.kernels.emitting.accesses import Place
 from graphlab.kernels.emitting.instructions import Instructions
 from graphlab.kernels.emitting.llvm import Function, Module
@@ -31,8 +31,9 @@ class _Kernel:
     def __init__(self, memory: Memory, operands: int, results: int, machine: Machine) -> None:
         self.module, self.memory, self.machine = Module(), memory, machine
         self.operands, self.scratch_slot = operands, operands + results
+        self.frame_slot = self.scratch_slot + 1
         self.counter_slots: dict[Expr, int] = collections.defaultdict(
-            lambda: self.scratch_slot + 1 + len(self.counter_slots)
+            lambda: self.frame_slot + 1 + len(self.counter_slots)
         )
 
 
@@ -82,7 +83,9 @@ class _Emitter:
     def block(self, statements: Sequence[Statement], trips: float) -> None:
         for statement in statements:
             self.level = len(self.function.levels) - 1
-            if isinstance(statement, Nest):
+            if isinstance(statement, Nest) and statement.calls_a_routine:
+                self.block(lapack.spelled_out(statement), 0)
+            elif isinstance(statement, Nest):
                 self.nest(statement, trips)
             elif isinstance(statement, Loop) and statement.parallel:
                 self.parallel(statement, trips * trips_of(statement))
@@ -113,6 +116,10 @@ class _Emitter:
                 self.block(statement.bodies[0], trips)
                 go_on_if(self.flag(statement))
                 self.block(statement.bodies[1], trips)
+        elif isinstance(statement, lapack.Call):
+            self.block(statement.bodies[0], trips)
+            statement.emit(function, self.slot(self.kernel.frame_slot, "ptr"), self.pointer)
+            self.block(statement.bodies[1], trips)
         else:
             assert isinstance(statement, Branch)
             *labels, after = (function.name("b") for _ in range(len(statement.bodies) + 1))
@@ -172,6 +179,6 @@ def emit(
     main = _Emitter(kernel)
     main.team = main.function.parameter("ptr")
     main.block(statements, 1)
-    slots = kernel.scratch_slot + 1 + len(kernel.counter_slots)
+    slots = kernel.frame_slot + 1 + len(kernel.counter_slots)
     handler.export(kernel.module, kernel.module.define(main.function, "main"), slots, memory)
     return kernel.module

@@ -162,6 +162,10 @@ class Nest:
         return next((e.args[1] for e in self.exprs if e.op == "reduce" and e.args[1:]), None)
 
     @cached
+    def calls_a_routine(self) -> bool:
+        return any(expr.op == "routine" for expr in self.exprs)
+
+    @cached
     def loads(self) -> list[Access]:
         return [expr.attr for expr in self.exprs if expr.op == "load"]
 

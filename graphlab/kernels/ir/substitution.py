@@ -52,6 +52,9 @@ def substitute(
         elif expr.op == "reduce":
             term, *count = (new.get(arg, arg) for arg in expr.args)
             new[expr] = reduce(expr.attr[0], term, reduced, *count)
+        elif expr.op == "routine":
+            routine, number = expr.attr
+            new[expr] = routine(*(new.get(arg, arg) for arg in expr.args))[number]
         elif expr.op == "affine":
             if (changed := index(expr)) is not expr:
                 new[expr] = changed

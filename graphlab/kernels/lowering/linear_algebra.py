@@ -1,18 +1,23 @@
-"""Factorisations and triangular solves of small matrices, a column at a time."""
+"""Factorisations and triangular solves of small matrices, a column at a time.
+
+Whether a singular matrix fails, and which entries that or a NaN spoils, depends on the LAPACK at
+hand. So a matrix whose result is in doubt is given to LAPACK, as XLA would have given it.
+"""
 
 import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
 
-from graphlab.graph import Node, compat
+from graphlab.graph import Node
 from graphlab.kernels.functions.formulas import sqrt
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import BOOL, I32, Expr, equal, select
 from graphlab.kernels.ir.program import Index, point, reduce
+from graphlab.kernels.ir.routines import Array, Routine
 from graphlab.kernels.lowering.reductions import reduction
 from graphlab.kernels.lowering.table import is_real, lowers
-from graphlab.kernels.lowering.tensors import Tensor, filled
+from graphlab.kernels.lowering.tensors import Shape, Tensor, filled
 from graphlab.kernels.lowering.writer import Writer, stores
 
 LARGEST_MATRIX = 64
@@ -37,39 +42,52 @@ def _less_earlier_terms(
     writer.update(at, write(reduce("add", term(k), (k,), step)), reduced=(k,), fill=0.5)  # type: ignore[arg-type]
 
 
+def _routine(name: str, *arrays: Array, **letters: str) -> Routine:
+    prefix = {4: "s", 8: "d"}[arrays[0].dtype.itemsize]
+    return Routine(prefix + name, arrays, tuple(letters.items()))
+
+
+def _survives(pivot: Expr, subtracted: Expr, rows: int) -> Expr:
+    """Whether a pivot is finite, and more than the rounding of what was `subtracted` from it."""
+    return (pivot > subtracted * (4 * rows * jnp.finfo(pivot.dtype).eps)) & (pivot < math.inf)
+
+
+def _for_all(writer: Writer, batch: Shape, extents: Shape, test: Callable[..., Expr]) -> Tensor:
+    return writer.stored(reduction(writer, "and", batch, extents, test, BOOL))
+
+
 @lowers("cholesky", when=_is_small)
 def _cholesky(writer: Writer, node: Node, a: Tensor) -> Tensor:
     """Like LAPACK, it reads the lower triangle, and gives only NaN if that is not definite."""
     *batch, n, _ = a.shape
     a, dtype = writer.shared(a), node.output.dtype
     factor = writer.copy(filled(a.shape, ex.const(0, dtype)))
-    column = writer.new((*batch, n), [dtype])
-    definite = writer.copy(filled(batch, ex.const(True, BOOL)))
-    *b, i = at = point(column.shape)
+    remainders = writer.new((*batch, n), [dtype])
+    sound = writer.copy(filled(batch, ex.const(True, BOOL)))
+    *b, i = at = point(remainders.shape)
     with writer.loop(n) as j:
         _less_earlier_terms(
             writer,
             at,
             j,
             lambda k: factor.read((*b, i, k)) * factor.read((*b, j, k)),
-            lambda total: stores(column, at, a.read((*b, i, j)) - total),
+            lambda total: stores(remainders, at, a.read((*b, i, j)) - total),
         )
-        pivot = column.read((*b, j))
-        positive = pivot > 0 if compat.XLA_CHOLESKY_FAILS_ON_NAN else ~(pivot <= 0)
+        pivot = remainders.read((*b, j))
+        survives = _survives(pivot, a.read((*b, j, j)), n)
         root = writer.compute(tuple(batch), lambda _: sqrt(pivot)).read(tuple(b))
-        writer.update(tuple(b), stores(definite, b, definite.read(tuple(b)) & positive))
-        value = select(i > j, column.read(at) * (1 / root), select(i < j, 0, root))
+        writer.update(tuple(b), stores(sound, b, sound.read(tuple(b)) & survives))
+        value = select(i > j, remainders.read(at) * (1 / root), select(i < j, 0, root))
         writer.update(at, stores(factor, (*b, i, j), value))
-    return Tensor(a.shape, lambda at: select(definite.read(at[:-2]), factor.read(at), math.nan), 1)
+    row, column = point((n, n), "c")
+    potrf = _routine("potrf", Array((row, column), dtype), Array((), I32), uplo="L")
+    entry, failure = potrf(a.read(to := (*b, row, column)))
+    entry = select(equal(failure, 0), select(row < column, 0, entry), math.nan)
+    writer.update(tuple(b), stores(factor, to, entry, mask=~sound.read(tuple(b))))
+    return factor
 
 
-def _is_plain_substitution(node: Node) -> bool:
-    return _is_small(node) and (
-        node.params["left_side"] or not compat.XLA_SOLVES_FROM_THE_RIGHT_SPREAD_NAN
-    )
-
-
-@lowers("triangular_solve", when=_is_plain_substitution)
+@lowers("triangular_solve", when=_is_small)
 def _triangular_solve(writer: Writer, node: Node, a: Tensor, b: Tensor) -> Tensor:
     """Substitution. A solve from the right is one from the left, with everything transposed."""
     left, n = node.params["left_side"], a.shape[-1]
@@ -97,7 +115,39 @@ def _triangular_solve(writer: Writer, node: Node, a: Tensor, b: Tensor) -> Tenso
         _less_earlier_terms(
             writer, at, step, lambda k: entry(i, turn(k)) * x.read(place(turn(k))), solved
         )
+    _solve_again(writer, node, a, b, x, turn(ex.const(n - 1)))
     return x
+
+
+def _solve_again(writer: Writer, node: Node, a: Tensor, b: Tensor, x: Tensor, last: Expr) -> None:
+    """Ask LAPACK where the `last` unknown, to which any other's would spread, is not finite.
+
+    It gets many right-hand sides one at a time, since their matrix would not fit on the stack.
+    """
+    params, n, rank, dtype = node.params, a.shape[-1], len(a.shape) - 2, node.output.dtype
+    left = params["left_side"]
+    sides = b.shape[-1 if left else -2]
+    apart, together = (1, sides) if sides <= LARGEST_MATRIX else (sides, 1)
+
+    def place(at: Index, i: Expr, side: Expr) -> Index:
+        return (*at[:rank], i, at[rank] + side) if left else (*at[:rank], at[rank] + side, i)
+
+    def is_finite(at: Index, over: Index) -> Expr:
+        return abs(x.read(place(at, last, *over))) < math.inf
+
+    sound = _for_all(writer, (*b.shape[:rank], apart), (together,), is_finite)
+    at, (row, column, side) = point(sound.shape), point((n, n, together), "c")
+    trsm = _routine(
+        "trsm",
+        Array((row, column), dtype),
+        Array((row, side) if left else (side, row), dtype),
+        side="L" if left else "R",
+        uplo="L" if params["lower"] else "U",
+        trans_x="T" if params["transpose_a"] else "N",
+        diag="U" if params["unit_diagonal"] else "N",
+    )
+    _, unknown = trsm(a.read((*at[:rank], row, column)), b.read(to := place(at, row, side)))
+    writer.update(at, stores(x, to, unknown, mask=~sound.read(at)))
 
 
 @lowers("lu", when=_is_small)
@@ -105,17 +155,12 @@ def _lu(writer: Writer, node: Node, matrix: Tensor) -> list[Tensor]:
     """Elimination with partial pivoting. Rows are swapped by selects, which vectorise."""
     *sizes, n, _ = matrix.shape
     batch, dtype = tuple(sizes), node.outputs[0].dtype
-    a = writer.copy(matrix)
-    order = writer.copy(Tensor((*batch, n), lambda at: at[-1]))
-    pivots = writer.new(order.shape, [I32])
+    matrix = writer.shared(matrix)
+    a, pivots = writer.copy(matrix), writer.new((*batch, n), [I32])
     with writer.loop(n) as k:
 
         def size(b: Index, i: Expr) -> Expr:
-            magnitude = abs(a.read((*b, i, k)))
-            nan = select(
-                equal(i, k), math.inf, ex.like(magnitude, -1)
-            )  # It stays, but is not chosen.
-            return select(i >= k, select(ex.is_nan(magnitude), nan, magnitude), -1)
+            return select(i >= k, abs(a.read((*b, i, k))), -1)
 
         largest = writer.shared(
             reduction(writer, "max", batch, (n,), lambda b, r: size(b, r[0]), dtype)
@@ -127,23 +172,43 @@ def _lu(writer: Writer, node: Node, matrix: Tensor) -> list[Tensor]:
         best = writer.shared(reduction(writer, "min", batch, (n,), place, I32))
         b = point(batch)
         writer.update(b, stores(pivots, (*b, k), best.read(b)))
-        _swap_rows(writer, order, k, best)
         top = _swap_rows(writer, a, k, best)
 
-        def ratio(at: Index) -> Expr:  # Like LAPACK, leave a column of zeros as it is.
-            pivot = top.read((*at[:-1], k))
-            if not compat.XLA_LU_SKIPS_A_NAN_PIVOT:
-                scaled: Expr = a.read((*at, k)) / select(equal(pivot, 0), 1, pivot)
-                return scaled
-            scaled = a.read((*at, k)) / select(abs(pivot) > 0, pivot, 1)
-            return select(equal(abs(pivot), math.inf), 0, scaled)
+        def ratio(at: Index) -> Expr:
+            return a.read((*at, k)) / top.read((*at[:-1], k))  # type: ignore[no-any-return]
 
         ratios = writer.compute((*batch, n), ratio)
         *b, i, j = at = point(a.shape)  # type: ignore[assignment]
         old, factor = a.read(at), ratios.read((*b, i))
         reduced = select(j > k, ex.fma(-factor, top.read((*b, j)), old), factor)
         writer.update(at, stores(a, at, select((i > k) & (j >= k), reduced, old)))
+    _factorise_again(writer, node, matrix, a, pivots)
+    order = writer.copy(Tensor(pivots.shape, lambda at: at[-1]))
+    with writer.loop(n) as k:
+        _swap_rows(writer, order, k, pivots.view(batch, lambda b: (*b, k)))
     return [a, pivots, order]
+
+
+def _factorise_again(writer: Writer, node: Node, matrix: Tensor, a: Tensor, pivots: Tensor) -> None:
+    """Ask LAPACK where a pivot is in doubt. An entry that is not finite reaches some pivot."""
+    n, dtype = a.shape[-1], node.outputs[0].dtype
+
+    def term(at: Index, over: Index) -> Expr:  # No ratio exceeds 1, unless it is NaN.
+        (*b, k), (j,) = at, over
+        return select(j < k, abs(a.read((*b, j, k))), 0)
+
+    def survives(b: Index, k: Index) -> Expr:
+        return _survives(abs(a.read((*b, *k, *k))), subtracted.read((*b, *k)), n)
+
+    subtracted = reduction(writer, "add", pivots.shape, (n,), term, dtype)
+    sound = _for_all(writer, a.shape[:-2], (n,), survives)
+    b, (row, column) = point(sound.shape), point((n, n), "c")
+    arrays = Array((row, column), dtype), Array((row,), I32), Array((), I32)
+    entry, pivot, _ = _routine("getrf", *arrays)(matrix.read(to := (*b, row, column)))
+    mask = ~sound.read(b)
+    writer.update(
+        b, [*stores(a, to, entry, mask=mask), *stores(pivots, (*b, row), pivot - 1, mask=mask)]
+    )
 
 
 def _swap_rows(writer: Writer, x: Tensor, k: Expr, best: Tensor) -> Tensor:

@@ -145,6 +145,8 @@ class Profile:
         work[frozenset(nest.axes), False] += sum(
             2.5 if s.combine or s.mask is not None else 0.7 for s in nest.stores
         )
+        if nest.calls_a_routine:  # It is seldom called, and until then only the mask is read.
+            work = {(own, False): _SIMPLE / self.lanes}
         self.work = [
             ([a for a in self.every if a in axes], serial, cycles)
             for (axes, serial), cycles in work.items()
@@ -164,6 +166,8 @@ class Profile:
     def vector_axes(self) -> list[Expr | None]:
         """The axes that may run along the lanes, the innermost first."""
         nest = self.nest
+        if nest.calls_a_routine:
+            return [None]
         if nest.count is not None:  # All lanes must have equally many terms.
             return [*(axis for axis in nest.axes[::-1] if axis not in nest.count.axes), None]
         axes = [*nest.axes[::-1], *nest.reduced[::-1]]

@@ -31,8 +31,6 @@ _FORM = "kernel"
 _CALL_SECONDS = 3e-7
 _WORTH_COMPILING = 4e-6
 """Seconds in XLA over one call of the whole program. Less is lost in the cost of dispatching it."""
-_ASK_LAPACK = ("lu", "cholesky")
-"""How these fail depends on the LAPACK at hand, which `cpu_small` asks and a kernel cannot."""
 _SPARE_MEMORY = 48 * 2**20
 _LARGE_SCRATCH = 512 * 2**20
 """Bytes. Beyond this, scratch that dwarfs the operands is left to the passes that save memory."""
@@ -88,7 +86,7 @@ class _Chooser:
     def can_hold(self, node: Node) -> bool:
         rule = _LOOP if _has_loop(node) else _REGION
         allowed = rule.name in self.rules and node.op != ops.KERNEL
-        return allowed and kernels.can_lower(node) and node.op not in _ASK_LAPACK
+        return allowed and kernels.can_lower(node)
 
     def finish(self) -> Graph:
         for part in partition(self.graph, self.can_hold) if self.machine else self.graph.nodes:
