@@ -36,9 +36,9 @@ def entries(item):
 
 def page():
     exported = {getattr(passes, name): name for name in passes.__all__}
-    staged = [p for p in graphlab.O3.passes if p in exported and p not in graphlab.O1.passes]
-    last = [passes.avoid_miscompiles, passes.regroup]
-    groups = [graphlab.O1, *staged, *last, passes.assume_finite, passes.cudnn_attention]
+    stages = [stage.passes if stage not in exported else [stage] for stage in graphlab.O3.passes]
+    staged = [p for stage in stages for p in stage if p in exported and p not in graphlab.O1.passes]
+    groups = [graphlab.O1, *staged, passes.assume_finite, passes.cudnn_attention]
     lines, seen = [HEAD], set()
     for group in dict.fromkeys(groups):
         rows = {}

@@ -9,7 +9,7 @@ from typing import Any
 from graphlab import passes
 from graphlab.calling.enabling import disable, enable
 from graphlab.calling.optimizer import NotOptimizedWarning
-from graphlab.graph import Graph, Node
+from graphlab.graph import Graph, Node, display
 from graphlab.kernels import kernel
 from graphlab.levels import O0, O1, O2, O3
 from graphlab.optimize import optimize, run_of
@@ -57,6 +57,14 @@ __all__ = [
     "run_of",
     "stages",
 ]
+
+
+def _on_first_use(module: str, name: str) -> Any:
+    return lambda *args: getattr(importlib.import_module(module), name)(*args)
+
+
+display.mimebundle.set(_on_first_use("graphlab.views.static", "mimebundle"))
+display.save_report.set(_on_first_use("graphlab.views.report", "save_report"))
 
 
 def __getattr__(name: str) -> Any:

@@ -7,18 +7,18 @@ import functools
 import gc
 import logging
 import time
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, overload
 
 import jax
 from jax.extend.core import check_jaxpr
 
-from graphlab.graph import Graph, Hit, Node, Pass, Target, Value, compat
+from graphlab.graph import Graph, Hit, Node, Pass, Value, compat
 from graphlab.graph.checking import check_interface, check_structure
 from graphlab.graph.display import Displayed
-from graphlab.graph.export import FINISHED
 from graphlab.graph.importing import as_graph
-from graphlab.graph.target import as_target, current_target, is_sharded, targeting
+from graphlab.graph.target import as_target, is_sharded, targeting
+from graphlab.graph.transparency import FlatView
 from graphlab.run import Run, Step
 
 log = logging.getLogger("graphlab")
@@ -70,7 +70,8 @@ class Pipeline(Displayed):
     """Passes in order; itself a pass. Made by `pipeline` or `stages`.
 
     `dropped` and `choices` record what `without` and `choosing` changed. `compiler_options` are
-    XLA's, and apply where the optimised function is the outermost `jit`.
+    XLA's, and apply where the optimised function is the outermost `jit`. With
+    `through_fusions`, the passes work on the nodes inside fused ops as on any others.
     """
 
     passes: tuple[Pass, ...]
@@ -80,6 +81,7 @@ class Pipeline(Displayed):
     dropped: tuple[str, ...] = ()
     choices: Mapping[str, str] = dataclasses.field(default_factory=dict)
     compiler_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    through_fusions: bool = False
 
     @overload
     def __call__(self, program: Graph, *, device: Any = None) -> Graph: ...
@@ -99,9 +101,6 @@ class Pipeline(Displayed):
         target = as_target(device)
         if not target.sharded and is_sharded(original):
             target = dataclasses.replace(target, sharded=True)
-        # A jaxpr has lost its fused ops, which the passes after a nested pipeline might need.
-        if _mark(self, target) in FINISHED.get(program, ()):
-            original = original.finished_by([_mark(self, target)])
         runner = _Runner()
         with targeting(target), _own_settings(original):
             graph = runner.run(self, original)
@@ -217,7 +216,7 @@ def as_pipeline(given: Any) -> Pipeline:
 def stages(passes: Iterable[Pass], *, name: str = "stages") -> Pipeline:
     """Run `passes` once each, for passes that would undo each other in a loop.
 
-    Given their own result, unedited and for the same target, stages return it as it is.
+    Inside a pipeline that repeats, they are skipped for as long as their result stays as it is.
 
     >>> graphlab.stages([graphlab.O1, passes.fuse])
     <stages: O1, fuse>
@@ -225,9 +224,9 @@ def stages(passes: Iterable[Pass], *, name: str = "stages") -> Pipeline:
     return dataclasses.replace(pipeline(passes, name=name), max_iterations=1, repeats=False)
 
 
-def _mark(pipeline: Pipeline, target: Target) -> Hashable:
-    """What a pipeline leaves on its result, in `Graph.finished`."""
-    return pipeline, dataclasses.replace(target, device=None)
+def through_fusions(passes: Iterable[Pass], *, name: str) -> Pipeline:
+    """`stages` whose passes see through fused ops, which keep their kinds and attributes."""
+    return dataclasses.replace(stages(passes, name=name), through_fusions=True)
 
 
 class _Runner:
@@ -238,15 +237,29 @@ class _Runner:
         self.unchecked = False  # Whether a pass from elsewhere has changed the graph.
         self.sound: set[Graph] = set()
         self.idle: dict[int, Graph] = {}  # For each pass, the last graph that it left alone.
+        self.results: dict[Pipeline, Graph] = {}  # The last result of each nested pipeline.
+        self.view: FlatView | None = None
+        self.sees_through = False
 
     def run(self, pipeline: Pipeline, graph: Graph) -> Graph:
         """Stages lower once: on their own result, early ones would undo the work of late ones."""
-        mark, firing = _mark(pipeline, current_target()), len(self.still_firing)
-        if mark in graph.finished:
+        if pipeline in self.results and self.results[pipeline].same_as(self.seen(graph)):
             return graph
+        firing, outer = len(self.still_firing), self.sees_through
+        self.sees_through |= pipeline.through_fusions
         result = self.iterate(pipeline, graph)
-        settled = len(self.still_firing) == firing
-        return result.finished_by([mark]) if settled and result is not graph else result
+        self.sees_through = outer
+        if len(self.still_firing) == firing:
+            self.results[pipeline] = self.seen(result)
+        return result
+
+    def seen(self, graph: Graph) -> Graph:
+        """The graph as the next pass is to see it."""
+        if not self.sees_through:
+            return graph
+        if self.view is None or not self.view.fused.same_as(graph):
+            self.view = FlatView(graph)
+        return self.view.flat
 
     def iterate(self, pipeline: Pipeline, graph: Graph) -> Graph:
         for _ in range(pipeline.max_iterations):
@@ -271,16 +284,18 @@ class _Runner:
     def step(self, item: Pass, stage: str, graph: Graph) -> Graph:
         name, start = name_of(item), time.perf_counter()
         try:
-            idle = id(item) in self.idle and self.idle[id(item)].same_as(graph)
-            result = graph if idle else item(graph)
+            given = self.seen(graph)
+            idle = id(item) in self.idle and self.idle[id(item)].same_as(given)
+            result = given if idle else item(given)
             if not isinstance(result, Graph):
                 raise TypeError(f"it returned a {type(result).__name__}, not a Graph")
-            after = graph if result.same_as(graph) else result.with_notes(())
-            if after is graph:
-                self.idle[id(item)] = graph
+            if result.same_as(given):
+                after, self.idle[id(item)] = graph, given
             else:
+                after = result.with_notes(())
                 check_structure(after, self.sound)
                 check_interface(graph, after)
+                after = self.view.update(after) if self.view and self.sees_through else after
                 self.unchecked |= not str(getattr(item, "__module__", "")).startswith("graphlab.")
         except Exception as error:
             raise PassError(

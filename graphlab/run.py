@@ -2,14 +2,13 @@
 
 import collections
 import dataclasses
-import importlib
 import os
 from typing import Any
 
 from graphlab.columns import aligned
 from graphlab.graph import Declined, Graph, Hit, Note, compat, ops
 from graphlab.graph.cached import cached
-from graphlab.graph.display import Displayed
+from graphlab.graph.display import Displayed, save_report
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -151,7 +150,7 @@ class Run(Displayed):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the run as one self-contained HTML report."""
-        importlib.import_module("graphlab.views.report").save_report(self, path)
+        save_report(self, path)
 
     def __str__(self) -> str:
         return self.report()

@@ -36,16 +36,14 @@ def test_a_pipeline_is_a_pass_and_passes_its_notes_on():
     assert pipeline([graphlab.O3]).run(JAXPR).converged
 
 
-def test_stages_leave_their_own_result_alone_until_it_is_edited():
+def test_nested_stages_are_skipped_while_their_result_stays_as_it_is():
     def wrap_sines(graph):
         return graph.map(lambda node, *xs: jnp.abs(node(*xs)) if node.op == "sin" else None)
 
     once = graphlab.stages([O1, wrap_sines])
     run = once.run(JAXPR)
-    assert once(run.jaxpr) is run.jaxpr
     assert pipeline([once, passes.dce]).run(JAXPR).graph.key == run.graph.key
-    assert once(run.graph, device="gpu").size == run.graph.size + 1
-    assert once(run.graph.replace(outputs=run.graph.outputs)).size == run.graph.size + 1
+    assert once(run.graph).size == run.graph.size + 1
 
 
 def test_a_nested_pipeline_fuses_its_own_jaxpr_again():

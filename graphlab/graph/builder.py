@@ -176,10 +176,7 @@ def inline_calls(graph: Graph, also: Callable[[Node], bool] | None = None) -> Gr
     builder = Builder(graph)
     for node in graph.nodes:
         if node.bodies and (node.is_plain_call or (also and also(node))):
-            group = Group(node.op) if node.fused else None
-            builder.replace(
-                node.outputs, builder.splice(node.bodies[0], node.inputs, node, group), node
-            )
+            builder.replace(node.outputs, builder.splice(node.bodies[0], node.inputs, node), node)
         else:
             builder.keep(node)
     return builder.finish()

@@ -1,11 +1,18 @@
-"""The hook through which records show themselves in a notebook."""
+"""How records show themselves. The views supply both hooks, and load only when one is called."""
 
-import importlib
 from typing import Any
+
+from graphlab.graph.hooks import Hook
+
+mimebundle = Hook()
+"""A record as a notebook shows it."""
+
+save_report = Hook()
+"""Writes a run to a path, as HTML."""
 
 
 class Displayed:
-    """Loads the views only when a notebook asks, so that `import graphlab` stays light."""
+    """A record that a notebook shows as HTML."""
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
-        return importlib.import_module("graphlab.views.static").mimebundle(self)
+        return mimebundle(self)

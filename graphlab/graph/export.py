@@ -1,7 +1,7 @@
 """From a graph back to a jaxpr."""
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,16 +16,10 @@ from graphlab.graph.values import Captured, Const, Value
 # A body that several nodes share stays one jaxpr, which JAX then lowers once.
 _jaxprs: weakref.WeakKeyDictionary[Graph, compat.Jaxpr] = weakref.WeakKeyDictionary()
 
-FINISHED: weakref.WeakKeyDictionary[compat.Jaxpr, tuple[Hashable, ...]]
-"""`Graph.finished` for the jaxprs made here, which have no field to hold it."""
-FINISHED = weakref.WeakKeyDictionary()
-
 
 def to_jaxpr(graph: Graph) -> compat.Jaxpr:
     if graph not in _jaxprs:
         _jaxprs[graph] = _jaxpr(graph)
-        if graph.finished:
-            FINISHED[_jaxprs[graph]] = graph.finished
     return _jaxprs[graph]
 
 

@@ -24,7 +24,6 @@ from graphlab.graph.values import Captured, Const, Value
 class Graph(Displayed):
     """A jaxpr as nodes in running order.
 
-    `finished` names the pipelines that have just made this graph. Any edit clears it.
     `scratch_limit` is the memory that rewrites may use, set by the first that needs to know.
 
     >>> graph = Graph.from_jaxpr(jax.make_jaxpr(lambda x: jnp.sin(x) * 2)(jnp.ones(3)))
@@ -41,7 +40,6 @@ class Graph(Displayed):
     is_high: bool = False
     notes: tuple[Note, ...] = ()
     scratch_limit: int | None = None
-    finished: tuple[Hashable, ...] = dataclasses.field(default=(), init=False)
 
     @staticmethod
     def from_jaxpr(jaxpr: compat.Jaxpr) -> Graph:
@@ -90,17 +88,11 @@ class Graph(Displayed):
     def with_notes(self, notes: Iterable[Note]) -> Graph:
         """The very same nodes, carrying these notes instead."""
         notes = tuple(notes)
-        return self._annotated(notes=notes) if notes or self.notes else self
-
-    def finished_by(self, marks: Iterable[Hashable]) -> Graph:
-        """The very same nodes, marked as the result of these pipelines too."""
-        return self._annotated(finished=(*self.finished, *marks))
-
-    def _annotated(self, **annotations: Any) -> Graph:
-        """A copy that keeps what has been worked out about the nodes."""
-        annotated = copy.copy(self)
-        vars(annotated).update(annotations)
-        return annotated
+        if not (notes or self.notes):
+            return self
+        noted = copy.copy(self)  # It keeps what has been worked out about the nodes.
+        vars(noted)["notes"] = notes
+        return noted
 
     def same_as(self, other: Graph) -> bool:
         """Whether both hold the very same nodes and outputs: how to tell that nothing changed."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -22,11 +23,19 @@ if TYPE_CHECKING:
 _OWN_TYPES = {"BF16_BF16_F32": "bfloat16", "F16_F16_F32": "float16"}
 
 
+class OriginalDerivative(functools.partial[Any]):
+    """The `custom_jvp` rule of a replacement: the derivative of the code that it has replaced."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Group:
-    """The fused op that a node was part of before `unfuse`. Groups compare by identity."""
+    """Marks the nodes of one fused op while passes see through it. Groups compare by identity."""
 
-    kind: str
+    fused_op: Node
+
+    @property
+    def kind(self) -> str:
+        return self.fused_op.op
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -119,10 +128,14 @@ class Node:
 
         return rule_has_effects(self)
 
-    @property
+    @cached
     def is_replacement(self) -> bool:
-        """Whether this is a call that `with_derivative_of` has made."""
-        return self.op == "custom_jvp_call" and self.bodies[0].debug_info.func_name == "replacement"
+        """Whether this is a call that `with_derivative_of` has made, going by its rule."""
+        if self.op != "custom_jvp_call":
+            return False
+        return any(
+            isinstance(rule, OriginalDerivative) for rule in compat.custom_rule(self.params)[0]
+        )
 
     @cached
     def is_pure(self) -> bool:

@@ -3,7 +3,7 @@
 from graphlab.passes.algebra import linear_algebra
 from graphlab.passes.buffers import memory
 from graphlab.passes.common import cse
-from graphlab.passes.control import hoist_invariants, loops, roll_if_harmless, roll_loops
+from graphlab.passes.control import hoist_invariants, loops, roll_long_loops, roll_loops
 from graphlab.passes.cpu.attention import cpu_attention
 from graphlab.passes.cpu.loops import cpu_loops
 from graphlab.passes.cpu.products import cpu_products
@@ -17,9 +17,8 @@ from graphlab.passes.fusions import fuse
 from graphlab.passes.gpu.attention import cudnn_attention
 from graphlab.passes.gpu.loops import gpu_loops
 from graphlab.passes.gpu.products import gpu_products
-from graphlab.passes.grouping import regroup, unfuse
-from graphlab.passes.inlining import inline
-from graphlab.passes.kernels import compile_kernels, cpu_last, open_primitives
+from graphlab.passes.inlining import inline, unfuse
+from graphlab.passes.kernels import compile_kernels, open_primitives, schedule_marked_kernels
 from graphlab.passes.layouts import layout
 from graphlab.passes.miscompiles import avoid_miscompiles
 from graphlab.passes.tidying import normalise, simplify
@@ -29,7 +28,6 @@ __all__ = [
     "avoid_miscompiles",
     "compile_kernels",
     "cpu_attention",
-    "cpu_last",
     "cpu_loops",
     "cpu_products",
     "cpu_small",
@@ -50,9 +48,9 @@ __all__ = [
     "memory",
     "normalise",
     "open_primitives",
-    "regroup",
-    "roll_if_harmless",
+    "roll_long_loops",
     "roll_loops",
+    "schedule_marked_kernels",
     "simplify",
     "store_shared",
     "unfuse",

@@ -1,6 +1,6 @@
 """Calls and decided branches, replaced by their bodies."""
 
-from graphlab.graph import Builder, Const, Graph, Hit, Node, everywhere
+from graphlab.graph import Builder, Const, Graph, Hit, Node, everywhere, ops
 from graphlab.graph.nesting import inline_everywhere
 
 
@@ -14,6 +14,20 @@ def inline(graph: Graph) -> Graph:
     ['sin']
     """
     return everywhere(_take_known_branches, inline_everywhere(graph))
+
+
+def unfuse(graph: Graph) -> Graph:
+    """Replace each fused op, other than a kernel, by its body. Exact.
+
+    >>> fused = passes.fuse(Graph.from_jaxpr(jax.make_jaxpr(jax.nn.silu)(1.0)))
+    >>> [node.op for node in passes.unfuse(fused).nodes]
+    ['logistic', 'mul']
+    """
+    while True:
+        opened = inline_everywhere(graph, lambda node: node.fused and node.op != ops.KERNEL)
+        if opened.same_as(graph):
+            return graph
+        graph = opened
 
 
 def _known_branch(node: Node, index: object) -> Graph | None:

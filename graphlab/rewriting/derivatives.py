@@ -7,6 +7,7 @@ import jax
 from jax.custom_derivatives import SymbolicZero
 
 from graphlab.graph import Node
+from graphlab.graph.node import OriginalDerivative
 
 
 def with_derivative_of(
@@ -37,7 +38,7 @@ def with_derivative_of(
         value, slope = jax.jvp(partly, [primals[i] for i in moving], [tangents[i] for i in moving])
         return replacement(*primals) if own_value else value, slope
 
-    replacement.defjvp(derivative, symbolic_zeros=True)
+    replacement.defjvp(OriginalDerivative(derivative), symbolic_zeros=True)
     return replacement
 
 

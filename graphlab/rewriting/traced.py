@@ -6,7 +6,6 @@ match exactly. So one function holds for every size, rank and dtype.
 """
 
 import functools
-import importlib
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,6 +19,7 @@ from jax import lax
 from graphlab.graph import Const, Graph, Node, Value, ops, trace
 from graphlab.graph.builder import inline_calls
 from graphlab.graph.cached import cached
+from graphlab.graph.hooks import Hook
 from graphlab.graph.keys import param_key
 from graphlab.graph.nesting import inline_everywhere
 from graphlab.rewriting.matcher import Matcher, Placed, State
@@ -41,6 +41,9 @@ _MAX_SETTINGS = 64
 _MAX_SEARCH = 256
 
 Outputs = tuple[Pattern, ...]
+
+exact_passes = Hook()
+"""The clean-ups that programs go through. A pattern must match what they make of it, too."""
 
 
 class TracedPattern:
@@ -159,11 +162,9 @@ class TracedPattern:
         self, avals: Sequence[Any], setting: Mapping[str, Any], precision: str | None = None
     ) -> list[Graph]:
         """The pattern as written, and as the exact passes leave it."""
-        # The levels are built on this package, so they are imported on use.
-        tidy = importlib.import_module("graphlab.levels").O1
         written = trace(lambda *arrays: self.fn(*arrays, **setting), avals, None, precision)
         graph = inline_everywhere(written)
-        tidied = tidy(graph)
+        tidied = exact_passes(graph)
         return [graph] if tidied.same_as(graph) else [graph, tidied]
 
 

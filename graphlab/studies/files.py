@@ -1,5 +1,6 @@
 """Saving and loading experiments and pipelines."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,18 @@ from typing import Any
 from graphlab.graph import Pass
 from graphlab.pipeline import Pipeline
 from graphlab.studies import storage
-from graphlab.studies.recipes import Recipe, assemble, describe
+from graphlab.studies.recipes import Recipe, assemble, describe, with_split_rules
 from graphlab.studies.results import Experiment
 
-# Version 2 added `Result.call`.
-_EXPERIMENT = storage.Format("graphlab.experiment", Experiment, version=2)
-_PIPELINE = storage.Format("graphlab.pipeline", Recipe, version=1)
+
+def _from_first(record: Experiment) -> Experiment:
+    pipelines = {name: with_split_rules(recipe) for name, recipe in record.plan.pipelines.items()}
+    return dataclasses.replace(record, plan=dataclasses.replace(record.plan, pipelines=pipelines))
+
+
+# Version 2 added `Result.call`, and split some rules in two.
+_EXPERIMENT = storage.Format("graphlab.experiment", Experiment, 2, _from_first)
+_PIPELINE = storage.Format("graphlab.pipeline", Recipe, 2, with_split_rules)
 
 
 def save(record: Experiment | Pipeline, path: storage.File) -> None:

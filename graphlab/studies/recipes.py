@@ -16,9 +16,11 @@ from graphlab.measure.fingerprints import stable_text
 from graphlab.pipeline import Pipeline, as_pipeline, name_of, pipeline, stages
 from graphlab.rewriting import Rule
 from graphlab.rewriting.traced import TracedPattern
+from graphlab.studies.migrations import SPLIT_OFF, current_choices, current_names, current_pass
 from graphlab.studies.xla_options import require_harmless
 
 _BORROWED = "graphlab:"  # Begins the hash of a user's pass that has built-in parts.
+_RETIRED = stages([], name="retired")  # Stands for a pass whose work is no longer done.
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,10 @@ def _parts(recipe: Recipe) -> Iterator[Recipe]:
 
 
 def _build(recipe: Recipe, own: Sequence[Pass]) -> Pass:
+    if recipe.kind == "built-in":
+        if not (successor := current_pass(recipe.name)):
+            return _RETIRED
+        recipe = _current(dataclasses.replace(recipe, name=successor))
     name, item = recipe.name, _catalogue().get(recipe.name)
     if recipe.kind == "own":
         namesakes = [_edited(given, recipe) for given in own if name_of(given) == name]
@@ -98,6 +104,7 @@ def _build(recipe: Recipe, own: Sequence[Pass]) -> Pass:
         raise ValueError(f"`{name}` is your own pass, and no file holds code: add passes=[{name}].")
     if recipe.kind != "built-in":
         inner = [_build(part, own) for part in recipe.passes]
+        inner = [part for part in inner if part is not _RETIRED]
         looping = functools.partial(pipeline, max_iterations=recipe.max_iterations)
         whole = (looping if recipe.kind == "pipeline" else stages)(inner, name=name)
         item = dataclasses.replace(whole, dropped=recipe.dropped).without(*recipe.dropped)
@@ -105,6 +112,23 @@ def _build(recipe: Recipe, own: Sequence[Pass]) -> Pass:
         raise ValueError(f"This version of graphlab has no level or pass called {name!r}.")
     as_pipeline(item).without(*recipe.dropped).choosing(recipe.choices)  # Refuses unknown names.
     return _edited(item, recipe)
+
+
+def _current(recipe: Recipe) -> Recipe:
+    """A built-in recipe in today's names, less its edits to what has moved to another pass."""
+    item = _catalogue().get(recipe.name)
+    moved = set(stages(_catalogue().values()).names) - set(as_pipeline(item or _RETIRED).names)
+    dropped = [name for name in current_names(recipe.dropped) if name not in moved]
+    choices = current_choices(recipe.choices).items()
+    kept = {site: form for site, form in choices if site.partition("(")[0] not in moved}
+    return dataclasses.replace(recipe, dropped=tuple(dropped), choices=kept)
+
+
+def with_split_rules(recipe: Recipe) -> Recipe:
+    """A recipe of version 0.1.0, which also drops the rules that were split off those it drops."""
+    dropped = (*recipe.dropped, *(SPLIT_OFF[name] for name in recipe.dropped if name in SPLIT_OFF))
+    inner = tuple(map(with_split_rules, recipe.passes))
+    return dataclasses.replace(recipe, dropped=dropped, passes=inner)
 
 
 def _edited(item: Pass, recipe: Recipe) -> Pass:

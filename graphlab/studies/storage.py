@@ -9,7 +9,7 @@ import reprlib
 import sys
 import tempfile
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,15 @@ File = str | os.PathLike[str]
 
 @dataclasses.dataclass(frozen=True)
 class Format:
-    """A kind of file. The record of its latest `version` can hold every earlier one."""
+    """A kind of file. The record of its latest `version` can hold every earlier one.
+
+    `from_first` brings the record of a file of version 1 up to date.
+    """
 
     name: str
     record: type
     version: int
+    from_first: Callable[[Any], Any] = lambda record: record
 
 
 @contextlib.contextmanager
@@ -80,7 +84,8 @@ def load(path: File, *formats: Format) -> Any:
     if version not in range(1, latest + 1):
         raise ValueError(f"{path} is damaged: its 'version' is {version!r}, not {latest}.")
     try:
-        return _decode(content, kinds[kind].record, "$")
+        record = _decode(content, kinds[kind].record, "$")
+        return kinds[kind].from_first(record) if version == 1 else record
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
 

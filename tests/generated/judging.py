@@ -88,7 +88,7 @@ def _culprits(case):
 
     # Taking away a clean-up often keeps a later rule from matching, so those are asked last.
     names &= set(pipeline.names)
-    tidying = names & {*graphlab.O1.names, "unfuse", "regroup"}
+    tidying = names & set(graphlab.O1.names)
     return [*filter(cures, sorted(names - tidying))] or [*filter(cures, sorted(tidying))]
 
 
@@ -128,8 +128,6 @@ def _judge_run(case):
     asked, kept = _precisions(run.original), _precisions(run.graph)
     if None not in asked and asked and not kept <= asked:
         raise Broken("precision", f"{asked} became {kept}")
-    if run.converged and pipeline(run.jaxpr, device=case.device) is not run.jaxpr:
-        raise Broken("second run", "it changed the result")
     if case.variant.settles:
         again = pipeline.run(run.graph.replace(), device=case.device)
         if not run.converged or again.graph.key != run.graph.key:

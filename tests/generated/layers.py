@@ -207,7 +207,7 @@ def convolution(g):
     if g.maybe(0.3):
         y = y + g.weights(*(n if i == channel else 1 for i, n in enumerate(y.shape)))
     y = _batch_norm(g, y, channel) if g.maybe(0.3) else y
-    return _activate(g, y) if g.maybe(0.4) else y
+    return g.pick(jax.nn.relu, functools.partial(_activate, g))(y) if g.maybe(0.6) else y
 
 
 @step(REAL, weight=0.5)

@@ -90,11 +90,11 @@ def level_twice(g):
 
 
 def _forgetful(name):
-    """A pass that does not recognise its own result, and so must truly settle."""
+    """A pass that no pipeline can skip on its own result, and so must truly settle."""
     item = getattr(passes, name)
 
     def run(graph):
-        return item(graph.replace())
+        return item(graph)
 
     run.__name__ = name_of(item)
     return run

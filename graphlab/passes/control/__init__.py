@@ -3,7 +3,7 @@
 from graphlab.passes.control.batching import defer_products, lift_input_work, vectorize_loop
 from graphlab.passes.control.counting import counted_while
 from graphlab.passes.control.hoisting import hoist_invariants
-from graphlab.passes.control.rolling import roll_if_harmless, roll_loops
+from graphlab.passes.control.rolling import roll_long_loops, roll_loops
 from graphlab.passes.control.rows import repeated_rows
 from graphlab.passes.control.unrolling import unroll_short_loop
 from graphlab.passes.tidying import normalise
@@ -11,7 +11,7 @@ from graphlab.pipeline import pipeline
 from graphlab.rewriting import rewrite
 from graphlab.rewriting.derivatives import is_programs_own
 
-__all__ = ["hoist_invariants", "loops", "roll_if_harmless", "roll_loops"]
+__all__ = ["hoist_invariants", "loops", "roll_long_loops", "roll_loops"]
 
 loops = pipeline(
     [

@@ -6,7 +6,8 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from graphlab.graph import Node
+from graphlab.graph import Graph, Node, current_target
+from graphlab.graph.transparency import FlatView
 from graphlab.passes.cpu.attention_gradient import attention_gradient
 from graphlab.passes.cpu.blocks import is_open_to_forms
 from graphlab.passes.cpu.softmax_attention import attend, can_skip_keys, is_one_kernel
@@ -14,12 +15,13 @@ from graphlab.passes.dead_code import dce
 from graphlab.passes.fusions.attention import attention
 from graphlab.passes.fusions.attention_parts import Attention, can_take_apart, take_apart
 from graphlab.passes.fusions.axes import count
-from graphlab.pipeline import stages
+from graphlab.pipeline import through_fusions
 from graphlab.rewriting import (
     Decline,
     Match,
     Op,
     Operand,
+    Rewrite,
     alternatives,
     fused,
     rewrite,
@@ -100,15 +102,27 @@ def blocked_attention(node: Node) -> str | Decline:
     return "whole" if one_kernel or 4 * scores <= 8 * _MIB else "blocks"
 
 
-# What no kernel has taken was opened for the kernel compiler, and is recognised once more.
-_attention_again = dataclasses.replace(attention, platform="cpu")
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _OnAttention(Rewrite):
+    """Applies its rules to each attention in a flat graph, gathered for them as one op."""
 
-cpu_attention = stages(
+    def __call__(self, graph: Graph) -> Graph:
+        if not self.rules or current_target().platform != "cpu":
+            return graph
+        gathered = _gather(graph).with_notes(graph.notes)
+        result = super().__call__(gathered)
+        if result.same_as(gathered):
+            return graph.with_notes(result.notes)
+        return FlatView(result, lambda node: node.op == "attention").flat
+
+
+_gather = rewrite([attention], enter=is_open_to_forms)
+
+cpu_attention = through_fusions(
     [
         rewrite([attention_gradient], name="attention_gradient", enter=is_open_to_forms),
         dce,
-        rewrite([_attention_again], name="fuse_attention", enter=is_open_to_forms),
-        rewrite([blocked_attention], name="blocked_attention", enter=is_open_to_forms),
+        _OnAttention((blocked_attention,), "blocked_attention", enter=is_open_to_forms),
     ],
     name="cpu_attention",
 )

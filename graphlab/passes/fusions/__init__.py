@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from graphlab.graph import Node
 from graphlab.passes.fusions import activations, attention, convolution, norms, powers
-from graphlab.passes.fusions.linear import linear_relu, matmul_add
+from graphlab.passes.fusions.linear import linear_activation, linear_relu, matmul_add
 from graphlab.passes.fusions.quantised import matmul_integer_to_float
 from graphlab.passes.fusions.scales import matmul_scale
 from graphlab.passes.layouts import transpose
@@ -35,7 +35,7 @@ fuse = stages(
         _family("fuse_attention", attention.RULES),
         _family("fuse_convolutions", convolution.RULES),
         _family("fuse_scales", [matmul_scale]),
-        _family("fuse_linear", [matmul_add, linear_relu]),
+        _family("fuse_linear", [matmul_add, linear_relu, linear_activation]),
         transpose,
     ],
     name="fuse",

@@ -21,32 +21,42 @@ from graphlab.rewriting.operands import is_float
 from graphlab.rewriting.patterns import Like
 
 _CUSTOM = ("relu", "relu6")
-_SINGLE_OPS = ("silu", "swish", "gelu", "approx_gelu", "tanh", "logistic")
+_SMOOTH = ("silu", "swish", "gelu", "approx_gelu", "tanh", "logistic")
 
 
 def _is_rectifier(node: Node) -> bool:
     return node.jax_function in _CUSTOM
 
 
-def activation(inner: Like) -> Pattern:
-    """Any activation of `inner`. Binds `activation`, its last node, and `activated`, its operand.
+def relu(inner: Like) -> Pattern:
+    """A ReLU of `inner`, plain, capped or leaky. Binds its last node, `activation`, and its
+    operand, `activated`.
 
-    Each spelling of ReLU has its own slope at 0, so a rule must keep the matched nodes.
+    Each spelling has its own slope at 0, so a rule must keep the matched nodes.
 
-    >>> sorted(activation("x").roots())[:3]
-    ['approx_gelu', 'custom_jvp_call', 'gelu']
+    >>> sorted(relu("x").roots())
+    ['custom_jvp_call', 'max', 'min', 'select_n']
     """
     z, last = Named("activated", inner), "activation"
-    floored = Op("max", z, 0)
     positive = AnyOf(Op(("gt", "ge"), "activated", 0), Op(("lt", "le"), 0, "activated"))
     leak = AnyOf(0, Op("mul", "activated", Scalar("leak")))
     return AnyOf(
         Op("custom_jvp_call", z, name=last, test=_is_rectifier),
-        Op(_SINGLE_OPS, z, name=last),
-        Op("min", floored, Scalar("ceiling"), name=last),
+        Op("min", Op("max", z, 0), Scalar("ceiling"), name=last),
         Op("max", z, 0, name=last),
         Op("select_n", positive, leak, z, name=last),
     )
+
+
+def smooth_activation(inner: Like) -> Pattern:
+    """Any other activation of `inner`. Binds what `relu` binds."""
+    return Op(_SMOOTH, Named("activated", inner), name="activation")
+
+
+def activation_name(activation: Node, leak: float | None = None) -> str:
+    """What to call the function that ends in this node."""
+    spelled = {"max": "relu", "min": "capped_relu", "select_n": "leaky_relu" if leak else "relu"}
+    return activation.jax_function or spelled.get(activation.op, activation.op)
 
 
 def _is_real(x: Operand) -> Any:

@@ -69,7 +69,7 @@ def analyse(match: Match) -> Decline | dict[str, Any]:
     scaled = [k for k, step in enumerate(steps) if step in _SCALING]
     if (
         raw.size != match.root.output.size
-        or not scaled
+        or all(vectors[k].unbroadcast().size == 1 for k in scaled)  # As in a moving average.
         or not (steps[-1] not in _SCALING or "sub" in steps[: scaled[-1]])
     ):
         return NO_MATCH

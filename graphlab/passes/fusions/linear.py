@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphlab.graph import Node
-from graphlab.passes.fusions.activations import activation
+from graphlab.passes.fusions.activations import activation_name, relu, smooth_activation
 from graphlab.passes.fusions.spellings import cast, extents, is_parameter, parameter
 from graphlab.rewriting import NO_MATCH, AnyOf, Match, Maybe, Op, Operand, fusion
 
@@ -59,13 +59,22 @@ matmul_add = fusion(
 )
 
 
-def _names_activation(activation: Node) -> dict[str, str]:
-    return {"activation": activation.jax_function or activation.op}
+def _names_activation(activation: Node, leak: float | None = None) -> dict[str, str]:
+    return {"activation": activation_name(activation, leak)}
 
+
+_LAYER = AnyOf(Op("linear", ...), _PRODUCT)
 
 linear_relu = fusion(
     "linear_relu",
-    activation(AnyOf(Op("linear", ...), _PRODUCT)),
+    relu(_LAYER),
     where=_names_activation,
-    doc="A product, with any bias, and its activation are one op. Exact, the slope at 0 too.",
+    doc="A product, any bias and a plain, capped or leaky ReLU are one op. Exact, slopes too.",
+)
+
+linear_activation = fusion(
+    "linear_activation",
+    smooth_activation(_LAYER),
+    where=_names_activation,
+    doc="A product, any bias and a GELU, SiLU, tanh or sigmoid are one op. Exact.",
 )

@@ -19,8 +19,8 @@ from graphlab.graph import (
     ops,
 )
 from graphlab.graph.nesting import inside, require_graph
+from graphlab.graph.transparency import with_fused_ops
 from graphlab.passes.folding import fold_constants
-from graphlab.passes.grouping import regroup
 from graphlab.passes.kernels.regions import Region, partition
 from graphlab.rewriting import Op, Rewrite, Rule
 from graphlab.rewriting.derivatives import is_programs_own
@@ -153,7 +153,7 @@ class _Chooser:
         theirs = xla_seconds(node.bodies[0], machine)
         if not chosen and (theirs * self.trips < _WORTH_COMPILING or theirs < _CALL_SECONDS):
             return False
-        planned = kernels.plan(regroup(node.bodies[0]), machine)
+        planned = kernels.plan(with_fused_ops(node.bodies[0]), machine)
         moved = sum(value.nbytes for value in (*node.inputs, *node.outputs))
         outsized = planned.scratch_bytes > max(_LARGE_SCRATCH, 8 * moved)
         self.needs_less_memory |= outsized

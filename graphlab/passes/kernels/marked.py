@@ -5,7 +5,7 @@ from graphlab.graph import Graph, Node, current_target, ops, recursive
 
 
 @recursive
-def cpu_last(graph: Graph) -> Graph:
+def schedule_marked_kernels(graph: Graph) -> Graph:
     """Schedule each function that `graphlab.kernel` marks, so that the run can show it. Exact."""
     machine = ops.KERNEL in graph.ops and kernels.runs_kernels(current_target())
 

@@ -61,7 +61,7 @@ def test_layers_with_their_own_weights():
 
 def test_o3_does_not_copy_large_weights_on_every_call():
     weights = [jax.ShapeDtypeStruct((64, 64), jnp.float32)] * 70
-    run = run_on(passes.roll_if_harmless, layers, normal(2, 64), weights)
+    run = run_on(passes.roll_long_loops, layers, normal(2, 64), weights)
     assert "scan" not in run.graph.ops
     assert "would copy" in run.declined[0].reason
 

@@ -90,7 +90,7 @@ def test_gates_are_stored_if_they_are_computed_from_a_row(summed, hits):
 
 
 def test_no_cpu_form_is_chosen_for_a_gpu():
-    both = graphlab.stages([passes.cpu_loops, passes.cpu_last])
+    both = graphlab.stages([passes.cpu_loops, passes.schedule_marked_kernels])
     assert not run_on(both, decaying, normal(64, 4), normal(16, 64), device="gpu").hits.keys() - {
         "hoist_invariants"
     }

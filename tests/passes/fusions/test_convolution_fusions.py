@@ -80,13 +80,20 @@ def test_the_activation_joins_in_and_keeps_its_slope_at_zero(activation):
     assert counts(run) == {"conv_bn_relu": 1, "conv_relu": 1}
 
 
-def test_a_bias_is_part_of_conv_relu():
+def test_a_bias_is_part_of_the_layer():
     run = check(FUSE, lambda x, b: jnp.tanh(b + conv(x)), X, OFFSET)
     assert [
         node.op
         for node in run.graph.nodes
         if node.op != "broadcast_in_dim" and node.op != "reshape"
-    ] == ["conv_relu"]
+    ] == ["conv_activation"]
+
+
+def test_a_moving_average_of_a_gradient_is_no_batch_norm():
+    def momentum(average, errors):
+        return (0.1 * (errors @ W[0, 0]) + 0.9 * average) / 0.19 - OFFSET
+
+    assert not counts(run_on(FUSE, momentum, MEAN, GAIN))
 
 
 def test_nan_in_the_data_spoils_the_same_outputs():

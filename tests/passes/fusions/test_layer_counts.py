@@ -7,7 +7,8 @@ import graphlab
 from graphlab import passes
 from tests.support import normal, run_on
 
-COUNTED = ("layer_norm", "rms_norm", "gelu", "approx_gelu", "silu", "matmul_add", "linear_relu")
+COUNTED = ("layer_norm", "rms_norm", "gelu", "approx_gelu", "silu", "matmul_add")
+COUNTED += ("linear_relu", "linear_activation")
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 
 
@@ -32,7 +33,7 @@ STACK = {
     "gelu": 1,
     "silu": 1,
     "matmul_add": 6,
-    "linear_relu": 3,
+    "linear_activation": 3,
 }
 
 
@@ -94,7 +95,10 @@ def test_keras(dtype):
         model = keras.Model(inputs, x)
     weights = [jax.ShapeDtypeStruct(v.shape, v.dtype) for v in model.trainable_variables]
     found = counts(lambda w, x: model.stateless_call(w, [], x)[0], weights, normal(2, 5, 8))
-    assert found == {name: n for name, n in STACK.items() if name != "approx_gelu"}
+    assert found == {name: n for name, n in STACK.items() if name != "approx_gelu"} | {
+        "linear_activation": 2,
+        "linear_relu": 1,
+    }
 
 
 def test_a_fused_layer_is_one_equation_after_a_level(dtype):
@@ -103,4 +107,4 @@ def test_a_fused_layer_is_one_equation_after_a_level(dtype):
 
     args = (normal(*shape, dtype=dtype) for shape in [(5, 3), (3, 4), (4,)])
     (eqn,) = graphlab.O2(jax.make_jaxpr(layer)(*args)).eqns
-    assert "linear_relu" in eqn.params["name"]
+    assert "linear_activation" in eqn.params["name"]

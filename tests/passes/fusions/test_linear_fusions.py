@@ -70,7 +70,9 @@ def test_other_addends_are_no_bias(fn):
 def test_the_activation_joins_and_keeps_its_slope_at_zero(activation):
     x, w, b = jnp.array([[1.0, 2], [2, 1]]), jnp.array([[1.0, 2], [1, -1]]), jnp.array([-3.0, 0])
     run = check(passes.fuse, lambda x, w, b: activation(x @ w + b), x, w, b)
-    assert top(run) == ["linear_relu"] and run.hits["linear_relu"] == 1
+    smooth = activation in (jax.nn.gelu, jax.nn.silu, jnp.tanh)
+    kind = "linear_activation" if smooth else "linear_relu"
+    assert top(run) == [kind] and run.hits[kind] == 1
 
 
 def test_linear_relu_needs_no_bias():

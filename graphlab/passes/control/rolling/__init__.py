@@ -142,5 +142,5 @@ Operands that differ from block to block, such as each layer's weights, are stac
 ['sin', 'scan']
 """
 
-roll_if_harmless = pipeline([roll_long_repeats], name="roll_if_harmless")
+roll_long_loops = pipeline([roll_long_repeats], name="roll_long_loops")
 """`roll_loops` for long loops only, and only where the program will run no slower."""

@@ -1,0 +1,44 @@
+"""The passes and rules of earlier versions, as saved files name them, and what became of each."""
+
+from collections.abc import Iterable, Mapping
+
+RENAMED: Mapping[str, str] = {
+    "roll_if_harmless": "roll_long_loops",
+    "cpu_last": "loop_as_kernel",
+}
+
+RETIRED = frozenset({"regroup"})
+"""Their work is no longer done, so a file that runs, drops or chooses for one is not affected."""
+
+SPLIT_OFF: Mapping[str, str] = {
+    "linear_relu": "linear_activation",
+    "conv_relu": "conv_activation",
+    "conv_bn_relu": "conv_bn_activation",
+}
+"""Rules of version 0.1.0, each with the rule that has taken over some of its matches."""
+
+_PASS_OF_RULE = {"loop_as_kernel": "compile_kernels"}
+
+
+def current_names(names: Iterable[str]) -> tuple[str, ...]:
+    """The names that stand for these today.
+
+    >>> current_names(["roll_if_harmless", "regroup", "cse"])
+    ('roll_long_loops', 'cse')
+    """
+    return tuple(dict.fromkeys(RENAMED.get(name, name) for name in names if name not in RETIRED))
+
+
+def current_pass(name: str) -> str | None:
+    """The pass that does the work of the pass `name` today, if any does."""
+    return next((_PASS_OF_RULE.get(new, new) for new in current_names([name])), None)
+
+
+def current_choices(choices: Mapping[str, str]) -> dict[str, str]:
+    """The choices of forms under today's names, less those for rules that are gone."""
+    sites = ((site.partition("("), form) for site, form in choices.items())
+    return {
+        new + bracket + rest: form
+        for (rule, bracket, rest), form in sites
+        for new in current_names([rule])
+    }
