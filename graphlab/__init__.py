@@ -24,7 +24,7 @@ _LAZY = {
     "graphlab.checking.programs": ("graph_of",),
     "graphlab.checking.capturing": ("capture",),
     "graphlab.checking.why_not": ("why_not",),
-    "graphlab.measure": ("compare", "profile", "hlo"),
+    "graphlab.measure": ("compare", "explain", "profile", "hlo"),
     "graphlab.studies": ("tune", "experiment", "save", "load"),
     "graphlab.measure.donating": ("donation",),
     "graphlab.views": ("explore", "draw"),

@@ -64,6 +64,6 @@ def test_o0_does_nothing():
 def test_importing_loads_no_plotting_library_and_starts_no_backend():
     code = (
         "import sys, graphlab, jax; jax.config.update('jax_num_cpu_devices', 3);"
-        "assert not {'matplotlib', 'ipywidgets'} & set(sys.modules)"
+        "assert not {'matplotlib', 'ipywidgets', 'llvmlite'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,7 +9,7 @@ from graphlab.graph import calls, compat, ops, scopes
 from graphlab.graph.editing import sink_constants
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Node
-from graphlab.graph.source import locate
+from graphlab.graph.source import called_from, frames, locate
 from graphlab.graph.values import Value, capture
 
 MAX_DEPTH = 100
@@ -93,14 +93,13 @@ class _Importer:
                 [capture(a.aval, a.val) if isinstance(a, literal) else values[a] for a in atoms]
             )
 
-        caller_rank = locate(caller)[0]
         nodes = []
         for eqn in jaxpr.eqns:
             info = eqn.source_info
             if info.name_stack:
                 info = self.library_scopes.mended(info)
-            if caller is not None and locate(info.traceback)[0] < max(caller_rank, 1):
-                info = info.replace(traceback=caller)
+            if caller is not None:
+                info = info.replace(traceback=called_from(info.traceback, caller))
             outputs = tuple([Value(var.aval) for var in eqn.outvars])
             nodes.append(self.node(eqn, read(eqn.invars), outputs, info, depth))
             values.update(zip(eqn.outvars, outputs, strict=True))
@@ -116,7 +115,7 @@ class _Importer:
         if op not in calls.BODY_PARAMS:
             return Node(op, primitive, eqn.params, inputs, outputs, info, eqn.ctx, (), effects)
         params, jaxprs = calls.split_bodies(op, eqn.params)
-        bodies, line = [], locate(info.traceback)
+        bodies, line = [], (*frames(info.traceback)[:1], locate(info.traceback))
         for jaxpr in jaxprs:
             if (jaxpr, line) not in self.bodies:
                 self.bodies[jaxpr, line] = self.graph(jaxpr, info.traceback, depth + 1)

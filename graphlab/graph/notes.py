@@ -38,9 +38,10 @@ class Hit(Note):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Declined(Note):
-    """A match that was left alone, and why."""
+    """A match that was left alone, and why. `region` has its nodes, if it spans several."""
 
     reason: str
+    region: tuple[Node, ...] = ()
 
     def __repr__(self) -> str:
         return f"{self.rule} declined at {self.source}: {self.reason}"

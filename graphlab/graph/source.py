@@ -1,6 +1,7 @@
 """Finding the user's own line in a traceback."""
 
 import functools
+import linecache
 import os
 import sys
 import sysconfig
@@ -25,6 +26,11 @@ class Source(NamedTuple):
     line: int = 0
     function: str = ""
 
+    @property
+    def code(self) -> str:
+        """The text of the line, if its file or cell can still be read."""
+        return linecache.getline(self.file, self.line).strip()
+
     def __str__(self) -> str:
         if not self.file:
             return "an unknown line"
@@ -44,8 +50,36 @@ def _rank(file: str) -> int:
     return _MACHINERY if file.startswith((sysconfig.get_path("stdlib"), "<frozen")) else _USER
 
 
-def is_user_file(file: str) -> bool:
-    return _rank(file) == _USER
+def frames(traceback: Any) -> list[Source]:
+    """The libraries' frames, innermost first, up to and with the user's line that called them."""
+    found: list[Source] = []
+    if traceback is not None and traceback is not UNPLACED:
+        for code, instruction in zip(*traceback.raw_frames(), strict=True):
+            if (rank := _rank(code.co_filename)) > _MACHINERY:
+                line = compat.line_number(code, instruction)
+                found.append(Source(code.co_filename, line, code.co_name))
+                if rank == _USER:
+                    return found
+    return found[:1]
+
+
+def functions(traceback: Any) -> set[str]:
+    """The names of the functions that were running, JAX's too, up to and with the user's."""
+    names: set[str] = set()
+    if traceback is not None and traceback is not UNPLACED:
+        for code in traceback.raw_frames()[0]:
+            names.add(code.co_name)
+            if _rank(code.co_filename) == _USER:
+                break
+    return names
+
+
+def called_from(traceback: Any, caller: Any) -> Any:
+    """The traceback for an equation in a body, which may know nothing of the body's `caller`."""
+    rank = locate(traceback)[0]
+    if rank == _MACHINERY:
+        return caller
+    return traceback + caller if rank == _LIBRARY and locate(caller)[0] == _USER else traceback
 
 
 def locate(traceback: Any) -> tuple[int, Source]:

@@ -7,22 +7,27 @@ import importlib
 from typing import Any
 
 from graphlab.measure.comparing import by_iteration, compare, flops, hlo
+from graphlab.measure.explaining import explain
+from graphlab.measure.explanation import Explanation
 from graphlab.measure.fingerprints import fingerprint
 from graphlab.measure.hlo_text import Hlo
-from graphlab.measure.profiling import OpTime, Profile, profile
+from graphlab.measure.profiling import OpTime, Profile, Share, profile
 from graphlab.measure.tables import Table
 from graphlab.measure.timing import Comparison, Estimate, Timing
 
 __all__ = [
     "Comparison",
     "Estimate",
+    "Explanation",
     "Hlo",
     "OpTime",
     "Profile",
+    "Share",
     "Table",
     "Timing",
     "by_iteration",
     "compare",
+    "explain",
     "fingerprint",
     "flops",
     "hlo",

@@ -6,6 +6,7 @@ arguments as they were.
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -72,17 +73,29 @@ def by_iteration(
     [('jax.jit', 1), ('1', 0), ('2', 0)]
     """
     if isinstance(program, Run):
-        subject, run = Subject(program.original, _inputs(program.original, args), options), program
-    else:
-        subject = Subject(program, args, options)
-        run = subject.run(pipeline)
+        subject = Subject(program.original, _inputs(program.original, args), options)
+        return time_iterations(subject, program, {}, turns, turn_seconds, progress)
+    subject, xla_options = Subject(program, args, options), as_pipeline(pipeline).compiler_options
+    run = subject.run(pipeline)
+    return time_iterations(subject, run, xla_options, turns, turn_seconds, progress)
+
+
+def time_iterations(
+    subject: Subject,
+    run: Run,
+    xla_options: Mapping[str, Any],
+    turns: int = TURNS,
+    turn_seconds: float = TURN_SECONDS,
+    progress: Progress | None = None,
+) -> Comparison:
+    """`by_iteration` for a call that is already traced, and a run on its graph."""
     ends = {step.iteration: step.graph for step in run.steps}
     versions: list[Callable[..., Executable]] = [subject.plain]
     shown, latest = [0], run.original
     for iteration, graph in ends.items():
-        if not graph.same_as(latest):
+        if not graph.same_as(latest) or (xla_options and len(versions) == 1):
             spent = sum(step.seconds for step in run.steps if step.iteration <= iteration)
-            versions.append(lambda graph=graph, spent=spent: subject.of_graph("", graph, spent))
+            versions.append(partial(subject.of_graph, "", graph, spent, xla_options))
         shown.append(len(versions) - 1)
         latest = graph
     timings = race(versions, turns, turn_seconds, progress).timings

@@ -1,14 +1,16 @@
 """A call traced once, and compiled in as many versions as a measurement needs."""
 
+import copy
 import functools
 import inspect
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
 
 from graphlab.checking.calls import Call, Staged
 from graphlab.checking.differences import drift
@@ -21,11 +23,15 @@ from graphlab.pipeline import as_pipeline
 from graphlab.run import Run
 
 PLAIN = "jax.jit"
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Executable:
-    """One compiled version of a call. It is handed copies of whatever it would use up."""
+    """One compiled version of a call. It is handed copies of whatever it would use up.
+
+    `xla_options` are its pipeline's. They can change the machine code and leave the HLO as it is.
+    """
 
     name: str
     compiled: jax.stages.Compiled
@@ -35,6 +41,7 @@ class Executable:
     trace_seconds: float
     optimize_seconds: float
     compile_seconds: float
+    xla_options: Mapping[str, Any]
 
     def __call__(self, *args: Any) -> list[Any]:
         return list(self.compiled(*self._expendable(args)))
@@ -63,7 +70,7 @@ class Executable:
             self.compile_seconds,
             self.peak_bytes,
             self.graph.size,
-            self.hlo.fingerprint,
+            self.hlo.fingerprint + (str(dict(self.xla_options)) if self.xla_options else ""),
             drift(expected, self(*self.args)),
         )
 
@@ -90,7 +97,7 @@ class Subject(Call):
 
     def plain(self) -> Executable:
         """What `jax.jit` compiles."""
-        return self._executable(PLAIN, self.jit(), self.graph, 0.0)
+        return self._executable(PLAIN, self.jit(), self.graph, 0.0, {})
 
     def optimized(self, name: str, pipeline: Pass) -> tuple[Run, Executable]:
         """What `optimize` compiles with that pipeline."""
@@ -98,11 +105,23 @@ class Subject(Call):
         return staged.run, self.of_staged(name, staged)
 
     def of_staged(self, name: str, staged: Staged) -> Executable:
-        return self._executable(name, staged.jitted, staged.run.graph, staged.run.seconds)
+        run, xla_options = staged.run, staged.pipeline.compiler_options
+        return self._executable(name, staged.jitted, run.graph, run.seconds, xla_options)
 
-    def of_graph(self, name: str, graph: Graph, seconds: float) -> Executable:
-        """Compile a graph that took `seconds` to make."""
-        return self._executable(name, self.jit(graph), graph, seconds)
+    def of_graph(
+        self, name: str, graph: Graph, seconds: float, xla_options: Mapping[str, Any] | None = None
+    ) -> Executable:
+        """Compile a graph that took `seconds` to make, with its pipeline's `xla_options`."""
+        call = copy.copy(self)
+        if xla_options:
+            call.options = {**self.options, "compiler_options": {**xla_options, **self.xla_options}}
+        return self._executable(name, call.jit(graph), graph, seconds, xla_options or {})
+
+    def replayed(self, tool: Callable[..., Result], **settings: Any) -> Result:
+        """Apply a tool that takes a function and its arguments to this very trace."""
+        options = {"device": self.device, "donate_argnums": self.flat.donated, **self.options}
+        replay = jaxpr_as_fun(self.flat.jaxpr)
+        return tool(lambda *args: replay(*args), *self.args, **settings, **options)
 
     def verify(
         self,
@@ -116,13 +135,16 @@ class Subject(Call):
         before, after = self.observed(plain.compiled), self.observed(ours.compiled, staged)
         return Judge(before, self.flat.output_names, rtol, atol).hold(after, self.args, Coverage())
 
-    def _executable(self, name: str, jitted: Any, graph: Graph, seconds: float) -> Executable:
+    def _executable(
+        self, name: str, jitted: Any, graph: Graph, seconds: float, xla_options: Mapping[str, Any]
+    ) -> Executable:
         jitted.trace(*self.args)  # This replays the jaxpr, which a user's own call need not.
         start = time.perf_counter()
         compiled = self.compile(jitted)
         waits = self.trace_seconds, seconds, time.perf_counter() - start
         refs = (index for index, arg in enumerate(self.args) if isinstance(arg, jax.Ref))
-        return Executable(name, compiled, self.args, (*self.flat.donated, *refs), graph, *waits)
+        donated = (*self.flat.donated, *refs)
+        return Executable(name, compiled, self.args, donated, graph, *waits, xla_options)
 
 
 def compile_call(

@@ -15,13 +15,12 @@ _METADATA = re.compile(rf', metadata=\{{(?:{_QUOTED}|[^"}}])*\}}')
 
 @dataclass(frozen=True)
 class Instruction:
-    """One HLO instruction. `path` is its JAX name stack, and `frame` its place in the source."""
+    """One HLO instruction. `path` is its JAX name stack, as XLA prints it."""
 
     name: str
     type: str
     opcode: str
     path: str
-    frame: int
     mentions: tuple[str, ...]
 
 
@@ -98,43 +97,13 @@ class Hlo:
             wires[reader.name].append(operand)
         return wires
 
-    def stack(self, instruction: Instruction) -> Iterator[tuple[str, int]]:
-        """The files and lines that were running when it was traced, innermost first."""
-        frame = instruction.frame
-        while frame in self._frames:
-            file, line, frame = self._frames[frame]
-            yield file, line
-
-    @cached_property
-    def _frames(self) -> dict[int, tuple[str, int, int]]:
-        files = dict(re.findall(rf"^(\d+) ({_QUOTED})$", self._section("FileNames"), re.MULTILINE))
-        places = {
-            place: (_unquote(files[file]), int(line))
-            for place, file, line in re.findall(
-                r"(\d+) \{file_name_id=(\d+) \S+ line=(\d+)", self._section("FileLocations")
-            )
-        }
-        frames = re.findall(r"(\d+) \{\w+=(\d+) \w+=(\d+)", self._section("StackFrames"))
-        # XLA prints the number of a frame's parent one too high.
-        return {int(frame): (*places[place], int(parent) - 1) for frame, place, parent in frames}
-
-    def _section(self, title: str) -> str:
-        return self.text.partition(f"\n{title}\n")[2].partition("\n\n")[0]
-
 
 def _instruction(name: str, result: str, opcode: str, rest: str) -> Instruction:
     path = re.search(rf"op_name=({_QUOTED})", rest)
-    frame = re.search(r"stack_frame_id=(\d+)", rest)
     return Instruction(
         name,
         re.sub(r"\{[^}]*\}|/\*.*?\*/", "", result),
         opcode,
-        _unquote(path[1]) if path else "",
-        int(frame[1]) if frame else 0,
+        path[1][1:-1] if path else "",
         tuple(_NAME.findall(_METADATA.sub("", rest))),
     )
-
-
-def _unquote(quoted: str) -> str:
-    """Undo C escapes, in which XLA spells the bytes of any character beyond ASCII."""
-    return quoted[1:-1].encode().decode("unicode_escape").encode("latin-1").decode()

@@ -1,46 +1,54 @@
-"""Measured time per compiled op, traced back to the layer and the line that it came from."""
+"""Measured time per compiled op, traced back to the layers and the lines that it came from."""
 
+import collections
+import functools
 import itertools
-import math
-import re
 import statistics
-import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import jax
 
+from graphlab.graph import Graph, Node, Pass, compat, ops
 from graphlab.graph.display import Displayed
-from graphlab.graph.source import Source, is_user_file
-from graphlab.measure.executable import compile_call
-from graphlab.measure.hlo_text import Hlo, Instruction
+from graphlab.levels import O3
+from graphlab.measure.executable import Executable, Subject
+from graphlab.measure.labels import Labelled
+from graphlab.measure.recording import own_times, record
+from graphlab.measure.sharing import Charge, share_out
 from graphlab.measure.tables import Table
 
 Grouping = Literal["primitive", "scope", "source"]
-Span = tuple[float, float, str]  # When an op started and ended, and its name.
 
-_HEAVY = ("convolution", "dot", "custom-call", "scatter", "gather", "reduce-window", "reduce")
-_STRUCTURE = re.compile(
-    r"while|body|cond|branch_\d+_fun|closed_call|checkpoint|rematted_computation"
-    r"|custom_[jv][vj]p_call|eval_jaxpr|shard_map|.*->.*|"
-)
+CALLS = 3
+
+
+@dataclass(frozen=True)
+class Share:
+    """The part of a compiled op's time that falls to one node. `code` is the text of its line."""
+
+    primitive: str
+    type: str
+    scope: str
+    source: str
+    seconds: float
+    code: str = ""
 
 
 @dataclass(frozen=True)
 class OpTime:
-    """One compiled op, which is often a fusion of several nodes and is named for the heaviest.
+    """One compiled op. A fusion or a kernel computes many nodes, and is placed at the dearest.
 
     Attributes:
         name: Its name in the HLO.
-        primitive: The JAX primitive; the HLO opcode, for an op that XLA added.
+        primitive: The JAX primitive; `kernel` for a kernel; `copy` for a copy that XLA added.
         type: What it produces, such as `f32[8,128]`.
         scope: The named scopes around it, joined by `/`.
         source: The user's `file:line`.
-        seconds: Its time in one call of the program.
+        seconds: Its measured time in one call of the program.
         runs: How often it runs in one call.
+        shares: That time shared among its nodes by the cost model, dearest first.
     """
 
     name: str
@@ -50,6 +58,7 @@ class OpTime:
     source: str
     seconds: float
     runs: int
+    shares: tuple[Share, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +75,16 @@ class Profile(Displayed):
     def seconds(self) -> float:
         return sum(op.seconds for op in self.ops)
 
+    @property
+    def shares(self) -> list[Share]:
+        """The time of every op, node by node."""
+        return [
+            share
+            for op in self.ops
+            for share in op.shares
+            or [Share(op.primitive, op.type, op.scope, op.source, op.seconds)]
+        ]
+
     def by(self, grouping: Grouping, *, depth: int | None = None) -> dict[str, float]:
         """Seconds per primitive, scope or source line, slowest first.
 
@@ -74,23 +93,27 @@ class Profile(Displayed):
         if grouping not in ("primitive", "scope", "source"):
             raise ValueError(f"Group by 'primitive', 'scope' or 'source', not {grouping!r}.")
         totals: dict[str, float] = {}
-        for op in self.ops:
-            key = getattr(op, grouping)
+        for share in self.shares:
+            key = getattr(share, grouping)
             key = "/".join(key.split("/")[:depth]) if grouping == "scope" else key
-            totals[key] = totals.get(key, 0.0) + op.seconds
+            totals[key] = totals.get(key, 0.0) + share.seconds
         return dict(sorted(totals.items(), key=lambda total: -total[1]))
 
     def table(
         self, by: Grouping | None = None, *, depth: int | None = None, top: int = 15
     ) -> Table:
-        """The `top` ops, or groups of ops, and one row for the rest."""
+        """The `top` ops, or groups of nodes, and one row for the rest."""
         header: list[str] = [by] if by else ["primitive", "result", "scope", "source"]
         if by:
             rows = [([key or "(none)"], time) for key, time in self.by(by, depth=depth).items()]
         else:
             rows = [
-                ([op.primitive, op.type[:40], op.scope, op.source], op.seconds) for op in self.ops
+                ([op.primitive, op.type[:40], *_whereabouts(op)], op.seconds) for op in self.ops
             ]
+        if by == "source":
+            code = {share.source: share.code[:80] for share in self.shares}
+            header.append("code")
+            rows = [([line, code.get(line, "")], time) for (line,), time in rows]
         if rest := rows[top:]:
             label = [f"{len(rest)} more", *[""] * (len(header) - 1)]
             rows[top:] = [(label, sum(time for _, time in rest))]
@@ -99,14 +122,25 @@ class Profile(Displayed):
         return Table([*header, "ms", "share"], cells, labels=len(header))
 
     def __repr__(self) -> str:
-        return repr(self.table())
+        return f"{self.table('source')!r}\n\n{self.table()!r}"
 
 
-def profile(fn: Callable[..., Any], *args: Any, calls: int = 3, **options: Any) -> Profile:
+def _whereabouts(op: OpTime) -> list[str]:
+    """The scope and the line of an op's dearest node, and how many others it spans."""
+    spans = [len({getattr(share, field) for share in op.shares}) for field in ("scope", "source")]
+    return [
+        f"{place or '(none)'} and {count - 1} more" if count > 1 else place
+        for place, count in zip((op.scope, op.source), spans, strict=True)
+    ]
+
+
+def profile(
+    fn: Callable[..., Any], *args: Any, pipeline: Pass = O3, calls: int = CALLS, **options: Any
+) -> Profile:
     """Measure each op of `optimize(fn, **options)` as the median of a few warm calls.
 
-    `pipeline=graphlab.O0` profiles what plain `jax.jit` runs. A kernel counts as one op, so to
-    see each layer use `pipeline=graphlab.O3.without("compile_kernels")`.
+    The time of a kernel, or of one of XLA's fusions, is shared among its nodes by the cost model.
+    `pipeline=graphlab.O0` profiles what plain `jax.jit` runs.
 
     >>> def layer(x):
     ...     with jax.named_scope("dense"):
@@ -116,99 +150,64 @@ def profile(fn: Callable[..., Any], *args: Any, calls: int = 3, **options: Any) 
     """
     if calls < 1:
         raise ValueError(f"A profile needs at least one call, not {calls}.")
-    if jax.default_backend() == "gpu":  # In a CUDA graph, all kernels carry the graph's name.
-        given = options.get("compiler_options") or {}
-        options["compiler_options"] = {**given, "xla_gpu_enable_command_buffer": ""}
-    executable = compile_call(fn, args, **options)
-    executable.seconds()
-    hlo = executable.hlo
-    recorded = [_record(executable.seconds, hlo.module) for _ in range(calls)]
-    times, runs = list(map(own_times, recorded)), Counter(name for _, _, name in recorded[0])
-    seconds = {name: statistics.median(each.get(name, 0.0) for each in times) for name in runs}
-    ran = (op for body in hlo.computations.values() for op in body if op.name in runs)
-    ops = (_described(hlo, op, seconds[op.name], runs[op.name]) for op in ran)
-    return Profile(tuple(sorted(ops, key=lambda op: -op.seconds)))
+    subject = Subject(fn, args, options)
+    staged = subject.stage(pipeline)
+    profiler = Profiler(subject, subject.comparable(staged).graph, staged.pipeline.compiler_options)
+    return profile_of(profiler.charges(calls))
 
 
-def own_times(spans: Iterable[Span]) -> dict[str, float]:
-    """Seconds per op, where each instant goes to the running op that started last.
+class Profiler:
+    """One graph of a call, compiled so that its ops can be traced back to its nodes."""
 
-    Spans nest for two reasons: a loop's holds its body's, and XLA's CPU runtime marks the end of
-    a threaded op only after it has gone on to the ops that follow.
+    def __init__(self, subject: Subject, graph: Graph, xla_options: Mapping[str, Any]) -> None:
+        self._subject, self._xla_options = subject, xla_options
+        self.labelled = Labelled(graph)
 
-    >>> own_times([(0.0, 10.0, "loop"), (1.0, 4.0, "dot"), (3.0, 5.0, "add")])
-    {'loop': 6.0, 'dot': 2.0, 'add': 2.0}
-    """
-    totals: dict[str, float] = {}
-    running: list[tuple[float, str]] = []
-    now = 0.0
-    for start, end, name in [*sorted(spans), (math.inf, math.inf, "")]:
-        while running and now < start:
-            until, latest = running[-1]
-            totals[latest] += max(0.0, min(until, start) - now)
-            now = max(now, min(until, start))
-            if until <= now:
-                running.pop()
-        now = start
-        running.append((end, name))
-        totals.setdefault(name, 0.0)
-    del totals[""]
-    return totals
+    @functools.cached_property
+    def executable(self) -> Executable:
+        return self._compiled({})
 
+    def charges(self, calls: int = CALLS) -> list[Charge]:
+        """Record some calls, and share the median time of each op among its nodes."""
+        if jax.default_backend() == "gpu":  # In a CUDA graph, all kernels carry the graph's name.
+            executable = self._compiled({"xla_gpu_enable_command_buffer": ""})
+        else:
+            executable = self.executable
+        executable.seconds()
+        recorded = [record(executable.seconds, executable.hlo.module) for _ in range(calls)]
+        times = list(map(own_times, recorded))
+        runs = collections.Counter(name for _, _, name in recorded[0])
+        seconds = {name: statistics.median(each.get(name, 0.0) for each in times) for name in runs}
+        return share_out(executable.hlo, self.labelled, seconds, runs)
 
-def _described(hlo: Hlo, op: Instruction, seconds: float, runs: int) -> OpTime:
-    """What XLA added or rewrote has no label, and takes the place of its nearest neighbour."""
-    part = _heaviest(hlo, op)
-    nearby = itertools.chain([part, op], (_heaviest(hlo, other) for other in hlo.around(op)))
-    if part.opcode == "convolution":  # Its label may survive on the transpose of its result.
-        wired = (i for o in itertools.islice(hlo.around(op), 8) for i in (o, *hlo.inside(o)))
-        relatives = (i for i in (part, *wired) if i.path.endswith("conv_general_dilated"))
-        nearby = itertools.chain(relatives, nearby)
-    placed = next((other for other in nearby if other.frame), part)
-    primitive = part.path.partition(";")[0].rpartition("/")[2] if part.frame else part.opcode
-    scope = "/".join(scope_names(placed.path.partition(";")[0].rpartition("/")[0]))
-    lines = (str(Source(*place)) for place in hlo.stack(placed) if is_user_file(place[0]))
-    return OpTime(op.name, primitive, op.type, scope, next(lines, ""), seconds, runs)
+    def _compiled(self, xla_options: Mapping[str, Any]) -> Executable:
+        with compat.keeping_names():
+            options = {**self._xla_options, **xla_options}
+            return self._subject.of_graph("", self.labelled.graph, 0.0, options)
 
 
-def _heaviest(hlo: Hlo, op: Instruction) -> Instruction:
-    """XLA labels a fusion with any one of its parts; the heaviest explains the time better."""
-    if op.opcode != "fusion":
-        return op
-    parts = hlo.inside(op)[::-1]
-    heavy = (part for opcode in _HEAVY for part in parts if part.opcode == opcode)
-    return next(heavy, None) or next((part for part in [op, *parts] if part.frame), parts[0])
+def result_types(node: Node) -> str:
+    return ", ".join(map(repr, node.outputs))
 
 
-def scope_names(path: str) -> list[str]:
-    """The user's own scopes in a JAX name stack.
-
-    >>> scope_names("jit(f)/transpose(jvp(mlp))/while/body/gate")
-    ['mlp', 'gate']
-    """
-    parts = re.sub(r"jit\([^()]*\)", "", path).split("/")
-    names = (re.sub(r"^(?:(?:jvp|transpose|vmap)\()+(.*?)\)+$", r"\1", part) for part in parts)
-    return [name for name in names if not _STRUCTURE.fullmatch(name)]
+def profile_of(charges: Sequence[Charge]) -> Profile:
+    """The plain record of these charges, which holds on to no graph."""
+    timed = [_op_time(list(group)) for _, group in itertools.groupby(charges, lambda c: c.op.name)]
+    return Profile(tuple(sorted(timed, key=lambda op: -op.seconds)))
 
 
-def _record(call: Callable[[], Any], module: str) -> list[Span]:
-    """Each run of an op of that HLO module."""
-    options = jax.profiler.ProfileOptions()
-    options.python_tracer_level = 0
-    with tempfile.TemporaryDirectory() as folder:
-        with jax.profiler.trace(folder, profiler_options=options):
-            call()
-        data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-    events = [event for plane in data.planes for line in plane.lines for event in line.events]
-    spans: list[Span] = []
-    unfinished: dict[str, int] = {}
-    for event in sorted(events, key=lambda event: event.start_ns):
-        stats, start = dict(event.stats), event.start_ns / 1e9
-        if stats.get("hlo_module") == module and "hlo_op" in stats:
-            unfinished[stats["hlo_op"]] = len(spans)
-            spans.append((start, start + event.duration_ns / 1e9, stats["hlo_op"]))
-        elif event.name.startswith("end: ") and (name := event.name[5:]) in unfinished:
-            # On CPU an op's own event ends once it has handed its work to other threads.
-            index = unfinished.pop(name)
-            spans[index] = spans[index][0], start, name
-    return spans
+def _op_time(charges: list[Charge]) -> OpTime:
+    op, runs = charges[0].op, charges[0].runs
+    shares = sorted(map(_share, charges), key=lambda share: -share.seconds)
+    first, seconds = shares[0], sum(share.seconds for share in shares)
+    kernel = next((c.place.kernel for c in charges if c.place and c.place.kernel), None)
+    primitive, result = (ops.KERNEL, result_types(kernel)) if kernel else (first.primitive, op.type)
+    return OpTime(op.name, primitive, result, first.scope, first.source, seconds, runs, (*shares,))
+
+
+def _share(charge: Charge) -> Share:
+    if charge.place is None:
+        return Share(charge.op.opcode, charge.op.type, "", "", charge.seconds)
+    node = charge.place.node
+    line, primitive = node.source, "copy" if charge.is_copy else node.op
+    return Share(primitive, result_types(node), node.scope, str(line), charge.seconds, line.code)

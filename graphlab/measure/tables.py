@@ -45,7 +45,7 @@ class Table:
         """The table in GitHub's Markdown."""
 
         def line(cells: Sequence[str]) -> str:
-            escaped = (re.sub(r"[\\|*_`<]", r"\\\g<0>", cell) for cell in cells)
+            escaped = (re.sub(r"[\\|*_`<$]", r"\\\g<0>", cell) for cell in cells)
             return f"| {' | '.join(escaped)} |"
 
         rule = f"|{'|'.join(self._sides((':--', '--:')))}|"
@@ -72,7 +72,9 @@ class Table:
             )
 
         body = "".join(line("td", row) for row in self.rows)
-        return f"<table><thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table>"
+        table = f"<table><thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table>"
+        # A name may hold dollars, which a notebook would otherwise typeset.
+        return f'<div class="mathjax_ignore" style="overflow-x:auto">{table}</div>'
 
     def _sides(self, left_and_right: Sequence[str]) -> list[str]:
         return [left_and_right[column >= self.labels] for column in range(len(self.header))]

@@ -150,6 +150,15 @@ class Timing(Displayed):
         """All that the first call waits for before the program starts."""
         return self.trace_seconds + self.optimize_seconds + self.compile_seconds
 
+    def speedup_over(self, other: "Timing") -> Estimate:
+        """How many times faster this is than a version timed in the same turns.
+
+        It is exactly 1 if XLA compiled both to one program, since any difference is then noise.
+        """
+        if self.hlo == other.hlo:
+            return Estimate(1.0, 1.0, 1.0)
+        return ratio(other.samples, self.samples)
+
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Displayed):
@@ -169,12 +178,20 @@ class Comparison(Displayed):
 
     def speedup(self, name: str) -> Estimate:
         """How many times faster than the baseline that version is."""
-        return ratio(self.baseline.samples, self[name].samples)
+        return self._first_like(name).speedup_over(self.baseline)
+
+    def latency(self, name: str) -> Estimate:
+        """Seconds per call. Versions that are one program get one figure, that of the first."""
+        return self._first_like(name).latency
 
     def same_as(self, name: str) -> str | None:
         """The first earlier version that XLA compiled to the same instructions, if any."""
-        first = next(timing for timing in self.timings if timing.hlo == self[name].hlo)
+        first = self._first_like(name)
         return None if first.name == name else first.name
+
+    def _first_like(self, name: str) -> Timing:
+        hlo = self[name].hlo
+        return next(timing for timing in self.timings if timing.hlo == hlo)
 
     def table(self) -> Table:
         """One row a version."""
@@ -183,7 +200,7 @@ class Comparison(Displayed):
             (
                 timing.name,
                 str(timing.nodes),
-                f"{timing.latency * 1e3:.3f}",
+                f"{self.latency(timing.name) * 1e3:.3f}",
                 self._verdict(timing),
                 f"{timing.trace_seconds:.2f}",
                 f"{timing.optimize_seconds:.2f}",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from graphlab.graph.display import Displayed
 from graphlab.measure.tables import Table
-from graphlab.measure.timing import TURN_SECONDS, TURNS, Estimate, Timing, ratio, require_turns
+from graphlab.measure.timing import TURN_SECONDS, TURNS, Estimate, Timing, require_turns
 from graphlab.studies.recipes import Recipe
 from graphlab.zoo import SIZES
 
@@ -61,12 +61,12 @@ class Result:
 
     @property
     def speedup(self) -> Estimate:
-        """How many times faster than `jax.jit`."""
-        return ratio(self.baseline.samples, self.timing.samples)
+        """How many times faster than `jax.jit`: exactly 1 if `same_as_jit`."""
+        return self.timing.speedup_over(self.baseline)
 
     @property
     def same_as_jit(self) -> bool:
-        """Whether XLA compiled both sides to one program, so that any speed-up is noise."""
+        """Whether XLA compiled both sides to one program."""
         return self.timing.hlo == self.baseline.hlo
 
     def row(self) -> dict[str, Any]:

@@ -54,14 +54,24 @@ class Tuning(Displayed):
     seconds: float
     unchecked: tuple[str, ...] = ()
 
+    @property
+    def winner(self) -> str:
+        """What won, in words."""
+        won = self.pipeline
+        if won is O0:
+            return "the plain program"
+        edits = [f"without {name}" for name in won.dropped]
+        edits += [f"{site}: {form}" for site, form in won.choices.items()]
+        edits += [f"{name}={value!r}" for name, value in won.compiler_options.items()]
+        return f"{won.name}, {'; '.join(edits) or 'unchanged'}"
+
     def table(self) -> Table:
         """One row a trial, and one for the winner."""
         rows = [
             [t.change, f"{t.outcome} {t.reason}".strip(), f"{t.speedup:.2f}" if t.speedup else ""]
             for t in self.trials
         ]
-        plain = self.pipeline is O0
-        rows.append([f"winner, over {PLAIN}", "the plain program" * plain, f"{self.speedup:.2f}"])
+        rows.append([f"winner, over {PLAIN}", self.winner, f"{self.speedup:.2f}"])
         return Table(["change", "outcome", "speed-up"], rows, labels=2)
 
     def __repr__(self) -> str:
@@ -121,6 +131,7 @@ def search(
         state = _Search(Subject(fn, args, options), as_pipeline(pipeline), xla_options, report)
         untried = state.improve(start + budget)
         winner, speedup = state.settle(rtol, atol)
+        bar.update(bar.total - bar.n)  # In a notebook, a bar that ends short turns red and stays.
     seconds = time.perf_counter() - start
     return Tuning(winner, speedup, tuple(state.trials), untried, seconds, state.unchecked)
 

@@ -5,9 +5,12 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from graphlab.graph import Graph, Node, Value, free_values
+from scipy.cluster.hierarchy import DisjointSet
+
+from graphlab.graph import Graph, Node, Source, Value, free_values
 from graphlab.graph.cached import cached
 from graphlab.graph.printing import format_graph
+from graphlab.measure.reasons import lines_of
 from graphlab.run import Step
 
 DIFF_LINES = 200
@@ -16,10 +19,9 @@ _NEIGHBOURS = 3
 
 
 class Place(NamedTuple):
-    """Where the nodes `old` became the nodes `new`. `at` has the user's line."""
+    """Where the nodes `old` became the nodes `new`."""
 
     label: str
-    at: Node
     old: tuple[Node, ...]
     new: tuple[Node, ...]
 
@@ -35,11 +37,14 @@ class Side:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Change:
-    """Two graphs, or excerpts of them in which the `context` nodes are only neighbours."""
+    """Two graphs, or excerpts of them in which the `context` nodes are only neighbours.
+
+    `lines` are all of the user's lines that the change concerns.
+    """
 
     before: Side
     after: Side
-    at: Node | None
+    lines: Sequence[Source]
     context: Collection[Node] = ()
     remark: str = ""
 
@@ -77,6 +82,35 @@ def _identity(node: Node) -> object:
 
 def _excerpt(nodes: tuple[Node, ...], results: tuple[Value, ...] = ()) -> Graph:
     return Graph(tuple(free_values(nodes)), nodes, results)
+
+
+def _unrelated(old: Sequence[Node], new: Sequence[Node]) -> list[Place]:
+    """Neighbouring changes, one by one.
+
+    A node keeps its traceback as it is inlined, fused or replaced, which pairs the old with the
+    new. A node with no such counterpart goes with the changed nodes that it is wired to.
+    """
+    groups = DisjointSet([*old, *new])
+    origins = [{node: _tracebacks(node) for node in side} for side in (old, new)]
+    shared = set.intersection(*(set().union(*side.values()) for side in origins))
+    first: dict[int, Node] = {}
+    for side in origins:
+        producers = {value: node for node in side for value in node.outputs}
+        for node, tracebacks in side.items():
+            for traceback in tracebacks & shared:
+                groups.merge(node, first.setdefault(traceback, node))
+            for feeder in filter(None, map(producers.get, node.inputs)):
+                if shared.isdisjoint(tracebacks) or shared.isdisjoint(side[feeder]):
+                    groups.merge(node, feeder)
+    sides: dict[Node, tuple[list[Node], list[Node]]] = {}
+    for index, nodes in enumerate((old, new)):
+        for node in nodes:
+            sides.setdefault(groups[node], ([], []))[index].append(node)
+    return [Place((a + b)[0].op, tuple(a), tuple(b)) for a, b in sides.values()]
+
+
+def _tracebacks(node: Node) -> set[int]:
+    return {id(inner.source_info.traceback) for inner in Graph((), (node,), ()).walk()}
 
 
 class _Index:
@@ -131,14 +165,14 @@ class Changes:
 
     @cached
     def places(self) -> list[Place]:
-        """The step's rewrites; for a pass that notes none, each run of changed nodes."""
+        """The step's rewrites; for a pass that notes none, each connected change."""
         if hits := self.step.rewrites:
             labels = (f"{hit.rule}, as {hit.form}" if hit.form else hit.rule for hit in hits)
             pairs = zip(labels, hits, strict=True)
-            return [Place(label, h.node, h.before or (h.node,), h.after) for label, h in pairs]
+            return [Place(label, h.before or (h.node,), h.after) for label, h in pairs]
         old, new = self._before.gaps(self._after), self._after.gaps(self._before)
-        runs = [(tuple(old.get(key, ())), tuple(new.get(key, ()))) for key in {**old, **new}]
-        return [Place((a + b)[0].op, (a + b)[0], a, b) for a, b in runs]
+        runs = ((old.get(key, []), new.get(key, [])) for key in {**old, **new})
+        return [place for run in runs for place in _unrelated(*run)]
 
     @cached
     def whole(self) -> Change:
@@ -155,7 +189,7 @@ class Changes:
         return Change(
             Side(step.before, after.lacks(before.flat.nodes), step.before),
             Side(step.graph, before.lacks(after.flat.nodes), step.graph),
-            self.places[0].at if self.places else None,
+            lines_of(node for place in self.places for node in place.old or place.new),
         )
 
     def at(self, place: Place) -> Change:
@@ -175,4 +209,4 @@ class Changes:
             changed = dict.fromkeys((*own, *other.lacks(counted_nodes(own))))
             sides.append(Side(graph, [*changed], _excerpt(own)))
             context.update(above, below)
-        return Change(sides[0], sides[1], place.at, context)
+        return Change(sides[0], sides[1], lines_of(place.old or place.new), context)

@@ -8,6 +8,7 @@ import re
 from html import escape
 
 REMOVED, ADDED, FOUND = "#c8372d", "#1a7f45", "#c98a00"
+_NARROWEST = 300
 _LINE = "#8884"
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
@@ -37,6 +38,11 @@ def note(text: str) -> str:
 def alert(text: str) -> str:
     style = f"border-left:4px solid {REMOVED};background-color:rgba(200,55,45,0.1);padding:6px 10px"
     return f'<div style="{style};line-height:1.4;white-space:pre-wrap">{escape(text)}</div>'
+
+
+def inline_code(text: str) -> str:
+    style = "font-size:12px;white-space:pre-wrap;overflow-wrap:anywhere"
+    return f'<code style="{style}">{escape(clip(text, 160))}</code>'
 
 
 def code(text: str) -> str:
@@ -70,6 +76,7 @@ def folded(title: str, html: str) -> str:
 
 
 def columns(*cells: str) -> str:
-    """Takes HTML, and sets it side by side."""
-    style = f"display:inline-block;vertical-align:top;width:{99 // len(cells)}%;margin-right:0.5%"
+    """Takes HTML, and sets it side by side, or on a narrow page one under another."""
+    width = f"width:{99 // len(cells)}%;min-width:{_NARROWEST}px"
+    style = f"display:inline-block;vertical-align:top;{width};margin-right:0.3%"
     return "<div>" + "".join(f'<div style="{style}">{cell}</div>' for cell in cells) + "</div>"

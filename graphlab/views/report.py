@@ -17,10 +17,21 @@ from graphlab.views.static import to_html
 
 _STYLE = """
 body { font: 14px system-ui, sans-serif; max-width: 1000px; margin: 2em auto; padding: 0 1em }
-h2 { font-size: 18px; margin: 1.6em 0 0.5em; border-bottom: 1px solid #ddd }
+h2 { font-size: 18px; margin: 1.6em 0 0.5em; border-bottom: 1px solid #8886 }
 details details { margin-left: 18px }
 table { border-collapse: collapse; font-size: 13px }
-th, td { padding: 3px 10px; border-bottom: 1px solid #eee; vertical-align: top }
+th, td { padding: 3px 10px; border-bottom: 1px solid #8883; vertical-align: top }
+h1, summary, b { overflow-wrap: anywhere }
+@media (max-width: 640px) {
+  body { margin: 1em auto; padding: 0 10px }
+  h1 { font-size: 22px }
+  div[style*="inline-block"] { width: 100% !important; margin-right: 0 !important }
+  th, td { padding: 3px 6px }
+}
+@media (prefers-color-scheme: dark) {
+  :root { color-scheme: dark }
+  .gl-paper, :not(.gl-paper) > img { filter: invert(0.93) hue-rotate(180deg) }
+}
 """
 
 
@@ -63,21 +74,23 @@ def report(run: Run, *, times: Comparison | None = None, profile: Profile | None
         "Declined matches": summaries.declined(run),
     }
     body = "".join(f"<h2>{title}</h2>{html}" for title, html in sections.items() if html)
+    title = escape(f"{summaries.function_name(run)} under {run.name}")
     return (
-        f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{escape(run.name)}</title>'
+        f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title>'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<link rel="icon" href="data:,"><style>{_STYLE}</style>'
-        f"<body><h1>graphlab report</h1>{summaries.headline(run)}{body}</body></html>\n"
+        f"<body><h1>{title}</h1>{summaries.headline(run)}{body}</body></html>\n"
     )
 
 
-def costs(run: Run, times: Comparison | None) -> str:
+def costs(run: Run, times: Comparison | None, width: float = 9.6) -> str:
     """Where the nodes and the optimiser's time went, and all that was measured besides latency."""
     html = figure(
-        [partial(plots.nodes, run, by="primitive"), partial(plots.pass_time, run)], 9.6, 3.2
+        [partial(plots.nodes, run, by="primitive"), partial(plots.pass_time, run)], width, 3.2
     )
     if times:
         panels = (plots.compile_time, plots.peak_memory, plots.drift)
-        html += figure([partial(panel, times) for panel in panels], 9.6, 2.6)
+        html += figure([partial(panel, times) for panel in panels], width, 2.6)
     return html
 
 

@@ -1,13 +1,12 @@
-"""A change as HTML: the user's line, two drawings and a diff."""
+"""A change as HTML: the user's lines, two drawings and a diff."""
 
-import linecache
 from collections.abc import Sequence
 from html import escape
 
-from graphlab.graph import Node
 from graphlab.views import markup
 from graphlab.views.changes import DIFF_LINES, Change, Side
 from graphlab.views.drawing import Drawing, draw_marked
+from graphlab.views.summaries import source_lines
 
 _TINTS = {"-": "rgba(200,55,45,0.16)", "+": "rgba(26,127,69,0.16)", "@": "rgba(128,128,128,0.12)"}
 
@@ -31,17 +30,7 @@ def side_by_side(change: Change) -> str:
         column("Before", "removed", change.before, before),
         column("After", "added", change.after, after),
     )
-    return (_origin(change.at) if change.at else "") + pair + _coloured(change.diff())
-
-
-def _origin(node: Node) -> str:
-    source = node.source
-    text = markup.clip(linecache.getline(source.file, source.line).strip(), 160)
-    place = f"{source}, in {node.scope}" if node.scope else str(source)
-    return (
-        f'<div style="margin:4px 0;line-height:1.5"><b>{escape(place)}</b> &nbsp;'
-        f"<code>{escape(text)}</code></div>"
-    )
+    return source_lines(change.lines) + pair + _coloured(change.diff())
 
 
 def _coloured(diff: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from graphlab.graph import Graph
+from graphlab.measure.explanation import Explanation
 from graphlab.measure.profiling import Grouping, Profile
 from graphlab.measure.timing import Comparison, Timing
 from graphlab.pipeline import Pipeline
@@ -13,11 +14,13 @@ from graphlab.studies.results import Experiment
 from graphlab.studies.tuning import Tuning
 from graphlab.views import markup, plots, summaries
 from graphlab.views.drawing import Drawing, draw
+from graphlab.views.explanations import explanation_html
 from graphlab.views.markup import count
 from graphlab.views.plots.studies import speedups_height
 from graphlab.views.plots.style import figure, rows_height
 
 _TEXT_LINES = 200
+_SHARED = "Each compiled op is measured. Its nodes share its time by the cost model's estimates."
 
 
 def mimebundle(record: Any) -> dict[str, str]:
@@ -103,18 +106,21 @@ def _comparison(times: Comparison) -> str:
 
 @to_html.register
 def _profile(record: Profile) -> str:
-    second: Grouping = "scope" if len(record.by("scope")) > 1 else "source"
-    groupings: tuple[Grouping, ...] = ("primitive", second)
+    has_scopes = len(record.by("scope")) > 1
+    groupings: list[Grouping] = ["primitive", "scope"] if has_scopes else ["primitive"]
     rows = min(9, max(len(record.by(by)) for by in groupings))
+    panels = [partial(plots.profile, record, by=by) for by in groupings]
+    total = f"{1e3 * record.seconds:.3g} ms in {count(len(record.ops), 'op')}"
     return (
-        markup.heading(
-            "Profile", f"{1e3 * record.seconds:.3g} ms in {count(len(record.ops), 'op')}"
-        )
-        + figure(
-            [partial(plots.profile, record, by=by) for by in groupings], 8.6, rows_height(rows)
-        )
-        + summaries.table(record.table(top=6))
+        markup.heading("Profile", total)
+        + summaries.table(record.table("source", top=8))
+        + figure(panels, 4.3 * len(panels), rows_height(rows))
+        + markup.folded("The compiled ops", summaries.table(record.table()))
+        + markup.note(_SHARED)
     )
+
+
+to_html.register(Explanation, explanation_html)
 
 
 @to_html.register
@@ -133,11 +139,12 @@ def _tuning(record: Tuning) -> str:
     timed = sum(trial.speedup is not None for trial in record.trials)
     verdict = f"{record.speedup:.2f} times the speed of jax.jit"
     if not record.pipeline.passes:
-        verdict = "the plain program stays, as nothing was both faster and verified"
+        verdict = "Nothing else was both faster and verified"
     effort = f"{count(len(record.trials), 'trial')} in {record.seconds:.0f} s"
     failures = (f"{t.change} failed: {t.reason}" for t in record.trials if t.outcome == "failed")
     return (
-        markup.heading("Tuned:", f"{verdict}; {effort}, {record.untried} left untried")
+        markup.heading(f"Winner: {record.winner}")
+        + markup.note(f"{verdict}; {effort}, {record.untried} left untried.")
         + (figure([partial(plots.trials, record)], 8.2, rows_height(timed)) if timed else "")
         + "".join(map(markup.alert, failures))
         + markup.folded("Every trial", summaries.table(record.table()))

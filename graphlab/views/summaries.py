@@ -3,9 +3,12 @@
 import collections
 import dataclasses
 import inspect
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
+from graphlab.graph import Source
+from graphlab.measure.reasons import signature
 from graphlab.measure.tables import Table
 from graphlab.measure.timing import Comparison
 from graphlab.pipeline import Pipeline, name_of
@@ -14,7 +17,7 @@ from graphlab.views import markup
 from graphlab.views.markup import count
 from graphlab.views.plots.timings import measured
 
-_MOST_LINES = 400
+_MOST_LINES, _MOST_SOURCES = 400, 6
 _MOST_LISTINGS, _LARGEST_LISTED = 4, 100
 """A listing of assembly costs a compilation, so only a few small kernels get one unasked."""
 
@@ -23,6 +26,25 @@ def table(rows: Table, height: int = 340) -> str:
     """`rows` as HTML, in a frame that scrolls if they are many."""
     html = rows._repr_html_()
     return markup.scrolling(html, height) if len(rows.rows) > 16 else html
+
+
+def function_name(run: Run) -> str:
+    return str(run.original.debug_info.func_name)
+
+
+def source_lines(lines: Sequence[Source]) -> str:
+    """The user's lines in the order of their files, each with its code."""
+    shown = [
+        f'<div style="line-height:1.5"><b>{escape(str(line))}</b> &nbsp;'
+        f"{markup.inline_code(line.code)}</div>"
+        for line in sorted(lines)
+    ]
+    if len(shown) > _MOST_SOURCES + 1:
+        more = markup.folded(
+            f"{len(shown) - _MOST_SOURCES} more lines", "".join(shown[_MOST_SOURCES:])
+        )
+        shown[_MOST_SOURCES:] = [more]
+    return f'<div style="margin:4px 0">{"".join(shown)}</div>'
 
 
 def headline(run: Run) -> str:
@@ -60,11 +82,14 @@ def steps(run: Run) -> str:
 
 
 def declined(run: Run) -> str:
-    """The matches that were left alone. Those with one rule, line and reason share a row."""
-    places = collections.Counter((n.rule, str(n.source), n.reason) for n in run.declined)
+    """The matches that were left alone. Those that are alike share a row."""
+    places = collections.Counter(
+        (note.rule, str(note.source), markup.clip(signature(note.node), 70), note.reason)
+        for note in run.declined
+    )
     rows = [[*place, str(sites)] for place, sites in sorted(places.items())]
-    header = ["rule", "line", "reason", "sites"]
-    return table(Table(header, rows, labels=3)) if rows else markup.note("No match was declined.")
+    header = ["rule", "line", "at", "reason", "sites"]
+    return table(Table(header, rows, labels=4)) if rows else markup.note("No match was declined.")
 
 
 def kernels(run: Run) -> str:
@@ -73,12 +98,12 @@ def kernels(run: Run) -> str:
         markup.folded(
             repr(kernel)[1:-1],
             markup.heading("Nodes")
-            + markup.code(_head(str(kernel.graph)))
+            + markup.code(head(str(kernel.graph)))
             + markup.heading("Schedule")
-            + markup.code(_head(kernel.schedule))
+            + markup.code(head(kernel.schedule))
             + markup.heading("Assembly")
             + (
-                markup.code(_head(kernel.assembly))
+                markup.code(head(kernel.assembly))
                 if shown
                 else markup.note(f"See run.kernels[{at}].assembly.")
             ),
@@ -88,7 +113,8 @@ def kernels(run: Run) -> str:
     )
 
 
-def _head(text: str) -> str:
+def head(text: str) -> str:
+    """The start of a long listing."""
     lines = text.splitlines()
     return "\n".join(
         [

@@ -163,5 +163,5 @@ def test_a_module_is_explored_and_measured(mlp, as_the_function):
     assert_close(mlp(X), explorer.run.graph(*inputs))
     explorer.measure()
     explorer.jobs.wait()
-    assert explorer.jobs.message.value == ""
+    assert explorer.guard.message.value == ""
     assert explorer.findings.times.timings[-1].drift < 1e-5

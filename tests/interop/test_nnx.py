@@ -223,7 +223,7 @@ def test_modules_are_explored_and_measured(counted):
     for start in (explorer.measure, explorer.profile):
         start()
         explorer.jobs.wait()
-        assert explorer.jobs.message.value == ""
+        assert explorer.guard.message.value == ""
     assert explorer.findings.times.timings[-1].drift < 1e-5
     assert "layer" in explorer.findings.profiles["Optimised"].by("scope")
 

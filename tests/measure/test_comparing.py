@@ -10,7 +10,6 @@ import graphlab
 from graphlab import O0, O1, measure
 from graphlab.checking.differences import drift
 from graphlab.measure.executable import compile_call
-from graphlab.measure.profiling import own_times
 
 QUICK = {"turns": 6, "turn_seconds": 0}
 
@@ -31,6 +30,9 @@ def test_a_comparison_shows_twins_drift_and_sizes():
     assert times["wrong"].drift == pytest.approx(1 - 1 / math.tan(1), rel=1e-5)
     assert times["tidy"].peak_bytes == 2 * 256 * 4
     assert "same HLO as jax.jit" in repr(times)
+    assert times.speedup("tidy") == measure.Estimate(1, 1, 1)
+    assert times.latency("tidy") == times.baseline.latency
+    assert times.speedup("wrong") != measure.Estimate(1, 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -39,11 +41,12 @@ def test_a_comparison_shows_twins_drift_and_sizes():
         lambda *args, **options: graphlab.compare(*args, **options, **QUICK),
         lambda *args, **options: measure.by_iteration(*args, **options, **QUICK),
         lambda *args, **options: graphlab.tune(*args, **options, progress=False),
+        lambda *args, **options: graphlab.explain(*args, **options, **QUICK),
         graphlab.profile,
         graphlab.hlo,
         measure.flops,
     ],
-    ids=["compare", "by_iteration", "tune", "profile", "hlo", "flops"],
+    ids=["compare", "by_iteration", "tune", "explain", "profile", "hlo", "flops"],
 )
 def test_every_tool_takes_jit_options_and_spares_donated_arguments(tool):
     def update(state, times, *, step):
@@ -112,44 +115,3 @@ def test_hlo_differs_by_an_operand_or_a_constant_but_not_by_a_name():
 )
 def test_drift(want, got, expected):
     assert drift([np.array(want)], [np.array(got)]) == expected
-
-
-@pytest.mark.parametrize("level", [O0, graphlab.O2], ids=["O0", "O2"])
-def test_a_profile_finds_scopes_lines_and_trips(level):
-    def model(x):
-        with jax.named_scope("größe"), jax.named_scope("dense"):
-            y = x @ x
-        with jax.named_scope("loop"):
-            return jax.lax.scan(lambda c, _: (jnp.tanh(c @ x), None), y, length=40)[0]
-
-    profile = graphlab.profile(model, jnp.ones((256, 256)), pipeline=level, calls=2)
-    first = model.__code__.co_firstlineno
-    assert {
-        (op.scope, op.source, op.runs) for op in profile.ops if op.primitive == "dot_general"
-    } == {
-        ("größe/dense", f"test_comparing.py:{first + 2}", 1),
-        ("loop", f"test_comparing.py:{first + 4}", 40),
-    }
-    assert {"größe", "loop"} <= set(profile.by("scope", depth=1))
-    assert sum(profile.by("source").values()) == pytest.approx(profile.seconds)
-    assert profile.table(top=1).rows[-1][0] == f"{len(profile.ops) - 1} more"
-
-
-def test_a_convolution_that_xla_rewrote_keeps_its_layer():
-    def loss(kernel, images):
-        with jax.named_scope("filter"):
-            y = jax.lax.conv(images, kernel, (1, 1), "SAME")
-        with jax.named_scope("loss"):
-            return jnp.sum(jnp.tanh(y))
-
-    def step(kernel, images):
-        return kernel - 0.1 * jax.grad(loss)(kernel, images)
-
-    ops = graphlab.profile(step, jnp.ones((4, 4, 3, 3)), jnp.ones((2, 4, 8, 8)), pipeline=O0).ops
-    assert [op.scope for op in ops if op.primitive.startswith("conv")] == ["filter"] * 2
-    assert all(op.source for op in ops)
-
-
-def test_no_instant_is_counted_twice_or_invented():
-    spans = [(0, 6, "threaded"), (2, 3, "next"), (3, 8, "later"), (10, 11, "next")]
-    assert own_times(spans) == {"threaded": 2, "next": 2, "later": 5}

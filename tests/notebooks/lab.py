@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 PATIENCE = 300  # Seconds: a busy machine is slow, and nothing here is a test of speed.
 _QUIET = "gpu quic background-networking component-update sync".split()
+_SESSION = "window.jupyterapp?.shell.currentWidget?.sessionContext"
 _NO_NEWS = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false"}}
 
 
@@ -68,13 +69,29 @@ def notebook(folder: Path, cells, *, width=1400, height=1500, scale=1):
             lambda route: (outside.append(route.request.url), route.abort()),
         )
         page.goto(f"{url}doc/tree/test.ipynb?token={token}&reset")
-        kernel_status = (
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-        )
-        page.wait_for_function(f"{kernel_status} === 'idle'")
+        wait_for_kernel(page)
         page.evaluate("() => jupyterapp.shell.collapseLeft()")
         yield page, outside
 
 
 def run_all(page):
     page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
+
+
+def command(page, name):
+    """Run one of JupyterLab's commands to its end."""
+    page.evaluate("async name => { await jupyterapp.commands.execute(name) }", name)
+
+
+def reload(page):
+    page.reload()
+    wait_for_kernel(page)
+
+
+def restart_kernel(page):
+    page.evaluate(f"async () => {{ await {_SESSION}.restartKernel() }}")
+    wait_for_kernel(page)
+
+
+def wait_for_kernel(page):
+    page.wait_for_function(f"{_SESSION}?.session?.kernel?.status === 'idle'")

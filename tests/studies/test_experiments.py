@@ -63,13 +63,14 @@ def test_a_rerun_is_compared_with_its_record():
     record = graphlab.experiment(WAVE, measure.leave_one_out(O1, "simplify"), **QUICK)
     assert [result.timing.nodes for result in record.results] == [1, 2]
     assert record.results[0].speedup == record.results[1].speedup  # XLA drops `* 1` itself.
+    assert record.geomean(record.results[0].pipeline) == 1
     with pytest.raises(ValueError, match=r"no 'wave'.*programs="):
         measure.rerun(record)
     again = measure.rerun(record, programs=[dataclasses.replace(WAVE, fn=jnp.cos)], progress=False)
     assert again.plan == record.plan
 
     first, _ = again.results
-    quick = dataclasses.replace(first.timing, samples=(1e-12,) * 6)
+    quick = dataclasses.replace(first.timing, samples=(1e-12,) * 6, hlo="another")
     results = (dataclasses.replace(first, timing=quick),)
     later = dataclasses.replace(
         again, results=results, environment=again.environment | {"jax": "9"}

@@ -40,7 +40,9 @@ def test_a_rewrite_that_only_removes_joins_its_neighbours():
 
 def test_a_pass_that_notes_no_rewrites_is_stepped_by_its_runs_of_changed_nodes():
     step = changes(passes.inline, lambda x: jnp.clip(jnp.sin(jnp.clip(x, min=x)), max=x))
-    runs = [[[node.op for node in nodes] for nodes in place[2:]] for place in step.places]
+    runs = [
+        [[node.op for node in nodes] for nodes in (place.old, place.new)] for place in step.places
+    ]
     assert runs == [[["jit"], ["max"]], [["jit"], ["min"]]]
 
 
@@ -80,3 +82,24 @@ def test_a_step_on_a_large_graph_draws_and_compares_only_what_can_be_read():
     assert [titles(drawing) for drawing in drawings(step.whole)] == [["mul", "sin"], ["sin"]]
     assert 200 < len(step.whole.diff()) < 700
     assert "more lines" in side_by_side(step.whole)
+
+
+def test_a_fusion_names_every_line_that_it_spans():
+    def program(x):
+        x = jnp.sin(x)
+        x = jnp.cos(x)
+        return jnp.exp(x)
+
+    step = changes(graphlab.rewrite([graphlab.fusion("all", ["sin", "cos", "exp"])]), program)
+    html = side_by_side(step.at(*step.places))
+    assert all(code in html for code in ("x = jnp.sin(x)", "x = jnp.cos(x)", "return jnp.exp(x)"))
+
+
+def test_neighbouring_changes_that_are_unrelated_are_steps_of_their_own():
+    def program(x):
+        y = jnp.clip(x, min=x)
+        z = jnp.clip(x, max=x)
+        return y, z
+
+    step = changes(passes.inline, program)
+    assert [[node.op for node in place.new] for place in step.places] == [["max"], ["min"]]

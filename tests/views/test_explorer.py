@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import pytest
 
 import graphlab
-from graphlab import measure, passes, studies
+from graphlab import passes, studies
 from graphlab.studies.recipes import describe
+from graphlab.views.explorer import session
 from graphlab.views.explorer.edits import Edits
 from tests.views.programs import X, pictures, wasteful
 from tests.views.records import TIMES, TUNING
@@ -26,7 +27,7 @@ def row(explorer, name):
 
 
 def tab(explorer, title):
-    explorer.tabs.selected_index = explorer.tabs.titles.index(title)
+    explorer.tabs.value = title
 
 
 def executed(code, **names):
@@ -51,6 +52,8 @@ def test_switches_order_and_level_rerun_the_pipeline_and_redraw(explorer):
     tab(explorer, "Code")
     assert "graphlab.passes.dce" in explorer.views["code"].value
     assert describe(executed(explorer.code)) == describe(explorer.pipeline)
+    explorer.reset.click()
+    assert (explorer.pipeline, explorer.reset.disabled) == (graphlab.O1, True)
     explorer.level.label = "O0"
     assert (explorer.pipeline, explorer.switches.passes.children) == (graphlab.O0, ())
 
@@ -64,9 +67,36 @@ def test_code_makes_the_same_pipeline(monkeypatch):
     mine = graphlab.pipeline([passes.cse, lambda graph: graph])
     mine = dataclasses.replace(mine, compiler_options={"a": 1})
     edits = Edits.of(mine).moved(1, -1)
-    assert describe(executed(edits.code(), given=mine)) == describe(edits.pipeline)
+    assert describe(executed(edits.code())) == describe(edits.pipeline)
     monkeypatch.setattr(sys.modules["__main__"], "mine", mine, raising=False)
     assert "mine.passes[1]" in edits.code()
+
+
+def test_the_code_for_a_users_own_pipeline_runs_with_nothing_but_their_variables(monkeypatch):
+    swap = graphlab.rule(jnp.sin, name="swap")(lambda x: jnp.cos(x))
+    monkeypatch.setattr(sys.modules["__main__"], "swap", swap, raising=False)
+    mine = graphlab.pipeline([graphlab.O1.without("cse"), graphlab.rewrite([swap])])
+    explorer = graphlab.explore(wasteful, X, pipeline=mine)
+    assert "graphlab.rewrite([swap]" in explorer.code
+    assert executed(explorer.code, swap=swap).run(explorer.run.original).hits == explorer.run.hits
+
+
+def test_every_measurement_is_of_the_one_trace():
+    traces = []
+
+    def drifting(x):
+        traces.append(x)
+        return jnp.sin(x * 1) if len(traces) == 1 else x
+
+    explorer = graphlab.explore(drifting, X, pipeline=graphlab.O1)
+    for start in (explorer.measure, explorer.profile, explorer.explain, explorer.tune):
+        start()
+        explorer.jobs.wait()
+        assert explorer.guard.message.value == ""
+    assert len(traces) == 1
+    assert explorer.findings.times.baseline.nodes == 2
+    tab(explorer, "Explain")
+    assert "return jnp.sin(x * 1)" in explorer.views["explain"].value
 
 
 def test_stepping_and_searching(explorer):
@@ -79,8 +109,8 @@ def test_stepping_and_searching(explorer):
     assert "1 removed" in stepper.view.value
     tab(explorer, "Graph")
     explorer.browser.side.value = "Original"
-    explorer.browser.search.value = "sin"
-    assert explorer.browser.view.value.count("op found") == 2
+    explorer.browser.viewer.act({"action": "search", "argument": "sin"})
+    assert explorer.browser.viewer.scene["svg"].count("op found") == 2
 
 
 def test_declined_matches_are_listed_with_their_reasons():
@@ -98,11 +128,11 @@ def test_measurements_belong_to_one_pipeline_and_spare_donated_arguments():
     for start in (explorer.measure, explorer.profile):
         start()
         explorer.jobs.wait()
-        assert explorer.jobs.message.value == ""
+        assert explorer.guard.message.value == ""
     assert not x.is_deleted()
     assert len(explorer.findings.times.timings) == 1 + explorer.run.iterations
     tab(explorer, "Graph")
-    assert "ms measured" in explorer.browser.view.value
+    assert "ms measured" in explorer.browser.viewer.scene["caption"]
     tab(explorer, "Costs")
     assert "Peak memory per iteration" in explorer.views["costs"].value
     for on in (False, True):
@@ -120,16 +150,18 @@ def test_a_measurement_shows_progress_and_can_be_stopped(explorer, monkeypatch):
         progress(2, 2)
         return TIMES
 
-    monkeypatch.setattr(measure, "by_iteration", slow)
+    monkeypatch.setattr(session, "time_iterations", slow)
     explorer.measure()
     assert halfway.wait(60)
     assert explorer.jobs.bar.value == 0.5
     explorer.jobs.stop.click()
     clicked.set()
     explorer.jobs.wait()
-    assert "Stopped" in explorer.jobs.message.value
+    assert "Stopped" in explorer.guard.message.value
     assert explorer.findings.times is None
     assert explorer.jobs.stop.disabled
+    row(explorer, "cse")[0].value = False
+    assert explorer.guard.message.value == ""
 
 
 def test_errors_show_in_the_widget_which_stays_usable(monkeypatch):
@@ -141,10 +173,12 @@ def test_errors_show_in_the_widget_which_stays_usable(monkeypatch):
     assert explorer.run is None
     row(explorer, "broken")[0].value = False
     assert "6 → 6 nodes" in explorer.views["headline"].value
-    monkeypatch.setattr(measure, "by_iteration", lambda *args, **options: 1 / 0)
+    monkeypatch.setattr(session, "time_iterations", lambda *args, **options: 1 / 0)
     explorer.measure()
     explorer.jobs.wait()
-    assert "ZeroDivisionError" in explorer.jobs.message.value
+    assert "ZeroDivisionError" in explorer.guard.message.value
+    tab(explorer, "Code")
+    assert explorer.guard.message.value == ""
 
 
 def test_ctrl_c_during_an_edit_leaves_the_explorer_usable():
@@ -182,6 +216,7 @@ def test_tuning_starts_from_the_pipeline_on_show_and_its_winner_can_be_used(expl
     assert explorer.pipeline.dropped == ("cse", "dce")
     assert not row(explorer, "dce")[0].value
     assert "4.00" in explorer.views["tune"].value
+    assert "Winner: O1, without cse; without dce" in explorer.views["tune"].value
 
 
 def test_a_zoo_program_can_be_picked(explorer):

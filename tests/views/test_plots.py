@@ -62,7 +62,7 @@ def test_latency_has_intervals_the_baseline_and_the_pass_that_gained(run, ax):
     assert points.get_markevery() == [1]  # The first iteration repeats the baseline's samples.
     assert ax.collections[0].get_segments()[0][:, 1] == pytest.approx([0.9, 1.1])
     assert baseline.get_ydata()[0] == pytest.approx(4)
-    assert labels(ax.get_legend().get_texts()) == ["jax.jit", "ends at 4.00\N{MULTIPLICATION SIGN}"]
+    assert labels(ax.get_legend().get_texts()) == ["jax.jit", "last: 4.00\N{MULTIPLICATION SIGN}"]
     assert labels(ax.texts) == ["rewrite"]
 
 

@@ -55,11 +55,11 @@ RECORDS = {
     "graph": (lambda: graph_of(program), 1, "sin("),
     "pipeline": (lambda: PIPELINE.without("cse"), 0, "without cse"),
     "level": (lambda: graphlab.O3, 0, "fold_constants"),
-    "run": (lambda: PIPELINE.run(graph_of(program)), 1, HOSTILE),
+    "run": (lambda: PIPELINE.run(graph_of(program)), 2, HOSTILE),
     "idle run": (lambda: graphlab.O0.run(graph_of(program)), 0, "No pass changed"),
     "timing": (lambda: TIMES["2"], 1, "1 [0.9, 1.1] ms"),
     "comparison": (lambda: TIMES, 1, "4.00 [4.00, 4.00]"),
-    "profile": (lambda: PROFILE, 1, "75%"),
+    "profile": (lambda: PROFILE, 2, "75%"),
     "experiment": (lambda: EXPERIMENT, 1, "failed"),
     "tuning": (lambda: TUNING, 1, "no gain"),
 }
@@ -90,6 +90,7 @@ def test_a_report_is_one_file_that_loads_nothing(tmp_path):
     plain, full = (Page((tmp_path / f"{n}.html").read_text("utf-8")) for n in ("plain", "full"))
     assert "The first identity" in plain.text
     assert "shy" in plain.text
+    assert plain.text.strip().startswith("program under ")
     assert ("Measurements" in plain.text, "Measurements" in full.text) == (False, True)
     assert "script" not in full.tags
     assert "onclick" not in dict(full.attributes)

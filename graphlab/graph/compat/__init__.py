@@ -43,6 +43,7 @@ from graphlab.graph.compat.lowering import on_jit_lowering as on_jit_lowering
 from graphlab.graph.compat.marks import Marked as Marked
 from graphlab.graph.compat.marks import Site as Site
 from graphlab.graph.compat.settings import is_plain_jit_wanted as is_plain_jit_wanted
+from graphlab.graph.compat.settings import keeping_names as keeping_names
 from graphlab.graph.compat.settings import neutral_settings as neutral_settings
 from graphlab.graph.compat.settings import plain_jit as plain_jit
 from graphlab.graph.compat.settings import swap_default_mode as swap_default_mode

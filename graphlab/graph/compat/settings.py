@@ -42,6 +42,11 @@ def any_constants() -> contextlib.AbstractContextManager[None]:
     return _using({"jax_allowed_constants_max_bytes": -1})
 
 
+def keeping_names() -> contextlib.AbstractContextManager[None]:
+    """JAX's persistent cache would otherwise serve a program that differs only in its scopes."""
+    return _using({"jax_compilation_cache_include_metadata_in_key": True})
+
+
 @contextlib.contextmanager
 def _using(settings: dict[str, Any]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:

@@ -145,7 +145,7 @@ class _Chooser:
         offer: dict[str, Any] = {"site": site, "forms": (_FORM,)}
 
         def decline(reason: str, **offer: Any) -> bool:
-            self.builder.notes.append(Declined(rule.name, root, reason, **offer))
+            self.builder.notes.append(Declined(rule.name, root, reason, region.own, **offer))
             return False
 
         if chosen == KEEP:

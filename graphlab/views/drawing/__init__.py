@@ -13,9 +13,10 @@ from graphlab.graph.importing import as_graph
 from graphlab.measure.profiling import Profile
 from graphlab.run import Run
 from graphlab.views import markup
-from graphlab.views.drawing.dot import Paint, render, to_dot
-from graphlab.views.drawing.heat import seconds_of
-from graphlab.views.drawing.outline import Outline, Part
+from graphlab.views.drawing.dot import Paint, render, to_dot, to_svg
+from graphlab.views.drawing.heat import heat_caption, seconds_of
+from graphlab.views.drawing.outline import Outline
+from graphlab.views.drawing.search import find
 from graphlab.views.drawing.wiring import wire
 
 _FORMATS = (".svg", ".pdf", ".png", ".dot")
@@ -32,14 +33,15 @@ class Drawing(Displayed):
 
     @cached
     def svg(self) -> str:
-        document = render(self.dot, "svg").decode()
-        return document[document.index("<svg") :]
+        return to_svg(self.dot)
 
     def html(self, height: int = 640) -> str:
         """The picture in a frame. It shrinks to fit while it stays legible, and then scrolls."""
         points = int(self.svg.split('"', 2)[1].removesuffix("pt"))
         image = markup.image(self.svg, self.caption, min_width=points)
-        framed = f'<div style="text-align:center;background-color:white">{image}</div>'
+        framed = (
+            f'<div class="gl-paper" style="text-align:center;background-color:white">{image}</div>'
+        )
         return markup.scrolling(framed, height)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -65,8 +67,8 @@ def draw(
     """Draw a jaxpr, a `Graph` or the result of a `Run`, in about `max_nodes` boxes at most.
 
     Scopes, loop bodies and long stretches of nodes are closed until the rest fits. `expand` opens
-    some by name. `search` marks, and opens the way to, the nodes whose op, scope, type and source
-    line hold all of its words. `profile` colours the boxes by measured time.
+    some by name. `search` marks, and opens the way to, the nodes whose op, scope, type, source
+    line and function hold all of its words. `profile` colours the boxes by measured time.
 
     >>> jaxpr = jax.make_jaxpr(lambda x: jnp.sin(x) * jnp.cos(x))(jnp.ones(3))
     >>> graphlab.draw(jaxpr, search="cos")
@@ -76,19 +78,17 @@ def draw(
     outline = Outline(graph, max_nodes)
     for name in [expand] if isinstance(expand, str) else expand:
         outline.expand(name)
-    words = search.lower().split()
-    found = _outermost(outline.root, words) if words else []
+    found = find(outline.root, search)
     outline.reveal(marked := set(found))
-    if not found or graph.size <= max_nodes:  # Or what was found would be hard to spot.
+    if not found or outline.root.size <= max_nodes:  # Or what was found would be hard to spot.
         outline.fill()
-    caption = [_summary(outline)]
-    if words:
+    caption = [outline.summary]
+    if search.strip():
         caption.append(f"{len(found):,} found for {search!r}")
     seconds = None
     if profile is not None:
         seconds = seconds_of(outline.root, profile)
-        placed, total = 1e3 * sum(seconds.values()), 1e3 * profile.seconds
-        caption.append(f"coloured by {placed:.3g} of the {total:.3g} ms measured")
+        caption.append(heat_caption(seconds, profile))
     drawing = _drawn(outline, Paint("found", marked, (), seconds), "; ".join(caption))
     return dataclasses.replace(drawing, found=tuple(part.node for part in found if part.node))
 
@@ -101,23 +101,9 @@ def draw_marked(
     marked = {part for part in outline.root.walk() if part.node in nodes} if nodes else set()
     outline.reveal(marked)
     outline.fill(leave=context)
-    return _drawn(outline, Paint(mark, marked, context), _summary(outline))
+    return _drawn(outline, Paint(mark, marked, context), outline.summary)
 
 
 def _drawn(outline: Outline, paint: Paint, caption: str) -> Drawing:
     closed = dict.fromkeys(part.path for part in outline.closed() if part.children)
     return Drawing(to_dot(wire(outline, paint.context), paint), caption, tuple(closed))
-
-
-def _summary(outline: Outline) -> str:
-    nodes, boxes = outline.graph.size, outline.boxes
-    return markup.count(nodes, "node") + (f" in {boxes} boxes" if boxes < nodes - 1 else "")
-
-
-def _outermost(part: Part, words: list[str]) -> list[Part]:
-    """The nodes that match, less those inside a fused op or call that matches itself."""
-    if node := part.node:
-        text = f"{node.op} {part.label} {part.scope} {node.outputs} {node.source}".lower()
-        if all(word in text for word in words):
-            return [part]
-    return [found for child in part.children for found in _outermost(child, words)]

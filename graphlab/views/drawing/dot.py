@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import functools
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from html import escape
 
 import pygraphviz
@@ -16,8 +18,8 @@ from graphlab.views.drawing.wiring import Box, Frame
 from graphlab.views.markup import ADDED, FOUND, REMOVED, clip, count
 
 _LONG_EDGE = 30  # Long edges, more than nodes, make layout slow and a drawing hard to follow.
+_STDERR = 2
 _DPI = {"svg": 64, "png": 200}
-_HEAVY = ("dot_general", "conv_general_dilated")
 _MARKS = {"removed": (REMOVED, "#fde3e0"), "added": (ADDED, "#d9f2e1"), "found": (FOUND, "#fff1bf")}
 _PREAMBLE = """digraph graphlab {
 graph [fontname="Helvetica" fontsize=10 ranksep=0.2 nodesep=0.2 pad=0.08 tooltip=" "]
@@ -27,16 +29,39 @@ edge [color="#7a828c" arrowsize=0.55 penwidth=0.8 tooltip=" "]"""
 
 @dataclasses.dataclass(frozen=True)
 class Paint:
-    """Nodes to single out as "removed", "added" or "found", nodes to fade, and times to show."""
+    """Nodes to single out as "removed", "added" or "found", nodes to fade, and times to show.
+
+    `name` gives a part the id by which a viewer knows its box or its frame.
+    """
 
     mark: str = "found"
     marked: Collection[Part] = ()
     context: Collection[Node] = ()
     seconds: Mapping[Part, float] | None = None
+    name: Callable[[Part], str] | None = None
+
+
+@functools.cache
+def _load_fonts() -> None:
+    """The bundled Fontconfig warns, once and from C, of settings that are newer than it is."""
+    with open(os.devnull, "w") as nowhere:
+        saved = os.dup(_STDERR)
+        os.dup2(nowhere.fileno(), _STDERR)
+        try:
+            pygraphviz.AGraph(string="digraph { a }").draw(format="svg", prog="dot")
+        finally:
+            os.dup2(saved, _STDERR)
+            os.close(saved)
+
+
+def to_svg(dot: str) -> str:
+    document = render(dot, "svg").decode()
+    return document[document.index("<svg") :]
 
 
 def render(dot: str, format: str) -> bytes:
     """Lay `dot` out with the Graphviz that pygraphviz bundles."""
+    _load_fonts()
     size = f"-Gdpi={_DPI.get(format, 72)}"
     picture: bytes = pygraphviz.AGraph(string=dot).draw(format=format, prog="dot", args=size)
     return picture
@@ -80,7 +105,7 @@ def _fill(node: Node | None) -> str:
         return "#eef1f5"
     if node.bodies:
         return "#e6dcf5" if node.fused else "#eef1f5"
-    if node.op in _HEAVY:
+    if node.op in ops.PRODUCTS:
         return "#cfe3f7"
     return "#fbe8cf" if node.op.startswith(("reduce", "cum", "arg")) else "#ffffff"
 
@@ -91,7 +116,7 @@ def _contents(part: Part) -> str:
         return f"{clip(part.members[0].label, 22)} … {clip(part.members[-1].label, 22)}"
     held = collections.Counter(node.op for node in (part.body.nodes if part.body else part.nodes))
     ranked = sorted(
-        held, key=lambda op: (op in ops.VIEWS, op in ops.PURE and op not in _HEAVY, -held[op])
+        held, key=lambda op: (op in ops.VIEWS, op in ops.PURE and op not in ops.PRODUCTS, -held[op])
     )
     return ", ".join(f"{held[op]} {op}" for op in ranked[:2])
 
@@ -134,7 +159,11 @@ class _Writer:
             marked = item.part in self.paint.marked
             line = _MARKS[self.paint.mark][0] if marked else "#aab2bc"
             yield f'subgraph cluster_{self.frames} {{ style="rounded" color="{line}" labeljust=l'
-            yield f"margin=6 label=<{_grey(_title(item.part) or ' ')}>"
+            title = _title(item.part) or " "
+            if self.paint.name:
+                yield f'id="{self.paint.name(item.part)}" tooltip="Click the name to close"'
+                title = f"[\N{MINUS SIGN}] {title}"
+            yield f"margin=6 label=<{_grey(title)}>"
             yield from self.frame(item)
             yield "}"
 
@@ -156,10 +185,11 @@ class _Writer:
         node, line, fill, width = part.node, "#57606a", _fill(part.node), 0.8
         head = f"{tag}<b>{_text(_title(part) or ' ')}</b>", _grey(_types(box.values))
         lines = [_grey(part.own_scope)] if part.own_scope else []
-        if node and not (node.bodies and not node.fused):
+        if node and node.op != ops.KERNEL and (node.fused or not node.bodies):
             given = [*box.weights, *(value for value in node.inputs if isinstance(value, Captured))]
             lines += [_grey(f"with {', '.join(map(_constant, given))}", 34)] if given else []
-        grouped = bool(part.children) and not (node and (node.fused or node.jax_function))
+        is_formula = node and node.op != ops.KERNEL and (node.fused or node.jax_function)
+        grouped = bool(part.children) and not is_formula
         if grouped:
             lines.append(_grey(f"{count(part.size, 'node')}: {_contents(part)}", 56))
         if time := self.seconds.get(box):
@@ -182,6 +212,7 @@ class _Writer:
             facts = [node.op, describe_params(node), part.scope, str(node.source)]
         tooltip = "&#10;".join(_text(fact, 300) for fact in facts if fact) or " "
         shape = "shape=folder style=filled" if grouped else 'style="rounded,filled"'
+        shape += f' id="{paint.name(part)}"' if paint.name else ""
         return (
             f'label={_label(*head, lines)} tooltip="{tooltip}" {shape} penwidth={width} '
             f'color="{line}" fillcolor="{fill}" class="op{f" {paint.mark}" if marks else ""}"'

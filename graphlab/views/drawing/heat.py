@@ -1,9 +1,8 @@
-"""Sharing a profile's time among the nodes of a graph."""
+"""Finding the nodes of a graph that a profile's shares belong to."""
 
 from collections.abc import Hashable
 
-from graphlab.graph import flops
-from graphlab.measure.profiling import Profile, scope_names
+from graphlab.measure.profiling import Profile, result_types
 from graphlab.views.drawing.outline import Part
 
 
@@ -14,22 +13,25 @@ def _keys(scope: str, source: str, op: str, result: str) -> list[Hashable]:
 
 
 def seconds_of(root: Part, profile: Profile) -> dict[Part, float]:
-    """Seconds per node. Nodes that a compiled op's label cannot tell apart share it by FLOPs."""
-    described: dict[Hashable, dict[Part, int]] = {}
+    """Seconds per node. Nodes that are alike in scope, line, op and type get equal parts."""
+    described: dict[Hashable, list[Part]] = {}
     for part in root.walk():
-        if part.node and not part.node.bodies:
-            scope, work = "/".join(scope_names(part.scope)), 1 + flops(part.node)
-            result = ", ".join(map(repr, part.node.outputs))
-            for key in _keys(scope, str(part.node.source), part.node.op, result):
-                described.setdefault(key, {})[part] = work
+        if node := part.node:
+            keys = _keys(part.scope, str(node.source), node.op, result_types(node))
+            for key in keys[:1] if node.bodies else keys:
+                described.setdefault(key, []).append(part)
     totals: dict[Hashable, float] = {}
-    for op in profile.ops:
-        keys = _keys(op.scope, op.source, op.primitive, op.type)
+    for share in profile.shares:
+        keys = _keys(share.scope, share.source, share.primitive, share.type)
         if key := next((key for key in keys if key in described), None):
-            totals[key] = totals.get(key, 0.0) + op.seconds
+            totals[key] = totals.get(key, 0.0) + share.seconds
     seconds: dict[Part, float] = {}
     for key, time in totals.items():
-        rate = time / sum(described[key].values())
-        for part, work in described[key].items():
-            seconds[part] = seconds.get(part, 0.0) + rate * work
+        for part in described[key]:
+            seconds[part] = seconds.get(part, 0.0) + time / len(described[key])
     return seconds
+
+
+def heat_caption(seconds: dict[Part, float], profile: Profile) -> str:
+    placed, total = 1e3 * sum(seconds.values()), 1e3 * profile.seconds
+    return f"coloured by {placed:.3g} of the {total:.3g} ms measured"

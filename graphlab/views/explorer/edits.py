@@ -1,14 +1,13 @@
 """A pipeline as the explorer's controls have changed it, and the Python code that makes it."""
 
 import dataclasses
-import sys
-from collections.abc import Mapping
-from typing import Any
+import re
 
 from graphlab import passes
 from graphlab.graph.cached import cached
-from graphlab.levels import LEVELS, O0
-from graphlab.pipeline import Pipeline, name_of, pipeline, stages
+from graphlab.levels import O0
+from graphlab.pipeline import Pipeline, pipeline, stages
+from graphlab.views.explorer.spelling import UNNAMED, composed, edited, spell
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,42 +63,25 @@ class Edits:
 
     def code(self) -> str:
         """Statements that leave the very same pipeline in `pipeline`."""
-        base, remark = _variable(self.base)
-        lines, made = ["import graphlab", "", *remark], base
+        made, options = spell(self.base), dict(self.base.compiler_options)
+        lines = ["import dataclasses"] * bool(self.is_reordered and options) + [
+            "import graphlab",
+            "",
+        ]
         if self.is_reordered:
-            made = "graphlab.pipeline(" if self.base.repeats else "graphlab.stages("
-            made += "\n    [\n" + "".join(map(self._line, self.order)).replace("{base}", base)
-            made += f"    ],\n    name={self.pipeline.name!r},\n"
-            made += (
-                f"    max_iterations={self.base.max_iterations},\n)" if self.base.repeats else ")"
-            )
-        if self.choices:
-            made += (
-                ".choosing({\n" + "".join(f"    {k!r}: {v!r},\n" for k, v in self.choices) + "})"
-            )
-        if self.dropped:
-            made += f".without({', '.join(map(repr, self.dropped))})"
-        lines.append(f"pipeline = {made}")
-        if self.is_reordered and (options := dict(self.base.compiler_options)):
-            lines.insert(0, "import dataclasses")
+            # A pass that has no name of its own is taken from the pipeline that holds it.
+            if not re.fullmatch(r"[\w.]+", made):
+                lines.append(f"base = {made}")
+                made = "base"
+            made = composed((self._pass(made, index) for index in self.order), self.pipeline)
+        lines.append(f"pipeline = {edited(made, dict(self.choices), self.dropped)}")
+        if self.is_reordered and options:
             lines.append(f"pipeline = dataclasses.replace(pipeline, compiler_options={options!r})")
+        if any(UNNAMED in line for line in lines):
+            lines.append(f"# {UNNAMED} lasts until this kernel ends. Give those parts variables.")
         return "\n".join(lines)
 
-    def _line(self, index: int) -> str:
+    def _pass(self, base: str, index: int) -> str:
         item = self.base.passes[index]
-        if name := _name_in(vars(passes), item):
-            return f"        graphlab.passes.{name},\n"
-        return f"        {{base}}.passes[{index}],  # {name_of(item)!r}\n"
-
-
-def _name_in(namespace: Mapping[str, Any], item: object) -> str | None:
-    return next((k for k, v in namespace.items() if v is item and not k.startswith("_")), None)
-
-
-def _variable(base: Pipeline) -> tuple[str, list[str]]:
-    """How code refers to `base`: as a level, or by the notebook's own name for it."""
-    if name := _name_in(LEVELS, base):
-        return f"graphlab.{name}", []
-    if name := _name_in(dict(vars(sys.modules["__main__"])), base):
-        return name, []
-    return "given", ["# `given` is the pipeline that was passed to explore."]
+        exported = (name for name in passes.__all__ if getattr(passes, name) is item)
+        return next((f"graphlab.passes.{name}" for name in exported), f"{base}.passes[{index}]")

@@ -1,12 +1,13 @@
 """One program in the explorer: its runs, and all that has been measured of it."""
 
 import dataclasses
-from typing import Any
 
-from graphlab import measure, studies
-from graphlab.levels import O0
-from graphlab.measure import Comparison, Profile
+from graphlab import studies
+from graphlab.measure import Comparison, Explanation, Profile
+from graphlab.measure.comparing import time_iterations
 from graphlab.measure.executable import Subject
+from graphlab.measure.explaining import explain_run
+from graphlab.measure.profiling import Profiler, profile_of
 from graphlab.measure.timing import Progress
 from graphlab.run import Run
 from graphlab.studies import Tuning
@@ -22,10 +23,14 @@ class Findings:
     times: Comparison | None = None
     profiles: dict[str, Profile] = dataclasses.field(default_factory=dict)
     tuning: Tuning | None = None
+    explanation: Explanation | None = None
 
 
 class Session:
-    """Traces the program once. Measurements are kept, so undoing an edit brings its own back."""
+    """Traces the program once, and every view and measurement is of that trace.
+
+    Measurements are kept, so undoing an edit brings its own back. Each takes the run on show.
+    """
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -38,20 +43,26 @@ class Session:
     def findings(self, edits: Edits) -> Findings:
         return self._findings.setdefault(edits, Findings())
 
-    def time(self, edits: Edits, progress: Progress) -> None:
-        self.findings(edits).times = self._call(measure.by_iteration, edits, progress=progress)
+    def time(self, edits: Edits, run: Run, progress: Progress) -> None:
+        options = edits.pipeline.compiler_options
+        self.findings(edits).times = time_iterations(self._subject, run, options, progress=progress)
 
-    def profile(self, edits: Edits, progress: Progress) -> None:
-        for done, (side, version) in enumerate(zip(SIDES, (edits, Edits.of(O0)), strict=True)):
-            progress(done, len(SIDES))
-            self.findings(edits).profiles[side] = self._call(measure.profile, version)
-
-    def tune(self, edits: Edits, progress: Progress, budget: float) -> None:
-        tuning = self._call(studies.search, edits, progress=progress, budget=budget)
-        self.findings(edits).tuning = self.findings(edits.tuned(tuning.pipeline)).tuning = tuning
-
-    def _call(self, tool: Any, edits: Edits, **settings: Any) -> Any:
-        program = self.program
-        return tool(
-            program.fn, *program.args, pipeline=edits.pipeline, **settings, **program.options
+    def profile(self, edits: Edits, run: Run, progress: Progress) -> None:
+        versions = zip(
+            (run.graph, run.original), (edits.pipeline.compiler_options, {}), strict=True
         )
+        for done, (side, version) in enumerate(zip(SIDES, versions, strict=True)):
+            progress(done, len(SIDES))
+            charges = Profiler(self._subject, *version).charges()
+            self.findings(edits).profiles[side] = profile_of(charges)
+
+    def explain(self, edits: Edits, run: Run, progress: Progress) -> None:
+        found, program = self.findings(edits), self.program
+        record = explain_run(program.fn, self._subject, edits.pipeline, run, progress=progress)
+        found.explanation = dataclasses.replace(record, name=program.name)
+        found.profiles.update(zip(SIDES, (record.after, record.before), strict=True))
+
+    def tune(self, edits: Edits, run: Run, progress: Progress, budget: float) -> None:
+        settings = {"pipeline": edits.pipeline, "progress": progress, "budget": budget}
+        tuning = self._subject.replayed(studies.search, **settings)
+        self.findings(edits).tuning = self.findings(edits.tuned(tuning.pipeline)).tuning = tuning

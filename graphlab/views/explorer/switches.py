@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable
 from functools import partial
+from html import escape
 
 import ipywidgets as widgets
 
@@ -30,16 +31,10 @@ class Switches:
         self.rules = widgets.VBox().add_class("gl-rules")
         self.filter = widgets.Text(placeholder="Find any other rule", layout={"width": "auto"})
         guard.on(self.filter, self._list_rules)
-        title = markup.heading("Rules and inner passes", "hits")
-        self.widget = widgets.VBox(
-            [
-                widgets.HTML(markup.heading("Passes", "in order")),
-                self.passes,
-                widgets.HTML(title),
-                self.filter,
-                self.rules,
-            ]
-        )
+        # The rules come first, so that they stand beside the plots.
+        rules = widgets.HTML(markup.heading("Rules and inner passes", "hits"))
+        passes = widgets.HTML(markup.heading("Passes", "in order"))
+        self.widget = widgets.VBox([rules, self.filter, self.rules, passes, self.passes])
 
     def show(self, edits: Edits, run: Run | None) -> None:
         items = [edits.base.passes[index] for index in edits.order]
@@ -50,7 +45,8 @@ class Switches:
         stages = {step.stage for step in run.steps if step.modified} if run else set()
         for place, (item, name) in enumerate(zip(items, self._own, strict=True)):
             box, up, down = self._rows[place].children
-            box.description, box.value, box.tooltip = name, name not in edits.dropped, purpose(item)
+            _describe(box, name)
+            box.value, box.tooltip = name not in edits.dropped, purpose(item)
             up.disabled, down.disabled = place == 0, place == len(items) - 1
             inner = (item, *item.walk()) if isinstance(item, Pipeline) else ()
             worked = any(isinstance(p, Pipeline) and p.name in stages for p in inner)
@@ -90,6 +86,12 @@ class Switches:
             if name not in self._inner:
                 self._inner[name] = self._checkbox(partial(str, name))
             box, hits = self._inner[name], self._hits[name]
-            box.description = f"{name} ({hits})" if hits else name
+            _describe(box, f"{name} ({hits})" if hits else name)
             box.value, box.tooltip = name not in self._shown.dropped, purposes.get(name, "")
         self.rules.children = [self._inner[name] for name in names]
+
+
+def _describe(box: widgets.Checkbox, text: str) -> None:
+    """A notebook typesets what stands between dollars in a description, unless told not to."""
+    box.description_allow_html = "$" in text
+    box.description = f'<span class="mathjax_ignore">{escape(text)}</span>' if "$" in text else text

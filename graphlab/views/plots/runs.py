@@ -3,7 +3,7 @@
 import collections
 import itertools
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib import colormaps, ticker
@@ -61,20 +61,21 @@ def _stack(ax: Axes, counts: Sequence[collections.Counter[str]]) -> None:
 def _mark_steps(ax: Axes, steps: Sequence[Step]) -> None:
     """Name as many passes as fit, largest change first, and shade every other iteration."""
     inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-    gap = 0.135 * (len(steps) + 1) / inches
+    gap = 0.2 * (len(steps) + 1) / inches
     names = {0: "traced"}
     for x, step in sorted(
         enumerate(steps, 1), key=lambda s: -abs(s[1].nodes_before - s[1].nodes_after)
     ):
         if all(abs(x - taken) >= gap for taken in names):
             names[x] = style.plain(step.name, 18)
-    ax.set_xticks([*names], [*names.values()], rotation=50, ha="right", rotation_mode="anchor")
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks([*names], [*names.values()], family=style.fonts_for(*names.values()), **slant)
     start, written = 0.5, -np.inf
     for index, (number, run) in enumerate(itertools.groupby(steps, lambda step: step.iteration)):
         end = start + len(list(run))
         if index % 2 == 0:
             ax.axvspan(start, end, color="#f0f2f5", linewidth=0, zorder=0)
-        if (middle := (start + end) / 2) - written >= 1.2 * gap:
+        if (middle := (start + end) / 2) - written >= 0.8 * gap:
             label = ax.text(middle, 0.99, str(number), ha="center", va="top", fontsize=7)
             label.set(color=style.GREY, transform=ax.get_xaxis_transform())
             written = middle

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from graphlab.measure.profiling import Grouping, Profile
 from graphlab.measure.timing import Estimate
@@ -12,6 +13,8 @@ from graphlab.studies.results import Experiment
 from graphlab.studies.tuning import Tuning
 from graphlab.views import markup
 from graphlab.views.plots import style
+
+_HOLLOW: dict[str, Any] = {"linestyle": "none", "markerfacecolor": "white", "markersize": 4.5}
 
 
 def profile(
@@ -47,6 +50,8 @@ def speedups_height(record: Experiment) -> float:
 def speedups(record: Experiment, ax: Axes | None = None) -> Axes:
     """Each pipeline's speed-up over `jax.jit` on each program, with its 95% interval.
 
+    A pipeline that gives the same HLO as `jax.jit` stands at exactly 1, with a hollow mark.
+
     >>> mine = graphlab.zoo.Program("mine", jnp.sin, (jnp.ones(3),))
     >>> record = graphlab.experiment(mine, graphlab.O1, turn_seconds=0, progress=False)
     >>> [label.get_text() for label in speedups(record).get_yticklabels()]
@@ -60,9 +65,13 @@ def speedups(record: Experiment, ax: Axes | None = None) -> Axes:
     handles = {}
     for index, (name, (colour, marker)) in enumerate(zip(pipelines, looks, strict=False)):
         shift = 0.8 * ((index + 0.5) / len(pipelines) - 0.5)
-        results = (result for result in record.results if result.pipeline == name)
+        results = [result for result in record.results if result.pipeline == name]
         if points := [(programs.index(r.program) + shift, r.speedup) for r in results]:
             handles[name] = _intervals(ax, points, color=colour, marker=marker)
+        if same := [programs.index(r.program) + shift for r in results if r.same_as_jit]:
+            ax.plot([1] * len(same), same, color=colour, marker=marker, zorder=3, **_HOLLOW)
+    if any(result.same_as_jit for result in record.results):
+        handles["hollow: same HLO"] = Line2D([], [], color=style.GREY, marker="o", **_HOLLOW)
     for row in range(1, len(programs), 2):
         ax.axhspan(row - 0.5, row + 0.5, color="#f3f5f7", linewidth=0, zorder=0)
     style.name_rows(ax, programs)

@@ -1,13 +1,16 @@
-"""What the plots have in common. Nothing here changes matplotlib's global settings."""
+"""What the plots have in common."""
 
+import functools
 import io
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from matplotlib import ticker
+from matplotlib import font_manager, rc_context, rcParams, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
 
 from graphlab.views import markup
 
@@ -44,6 +47,24 @@ def plain(text: str, width: int = 32) -> str:
     return markup.clip(text, width).replace("$", r"\$")
 
 
+def fonts_for(*texts: str) -> list[str]:
+    """matplotlib's font, and installed ones for what it lacks, such as Chinese characters."""
+    unusual = {character for text in texts for character in text if ord(character) > 0x2FF}
+    return [*rcParams["font.family"], *sorted({*filter(None, map(_font_with, unusual))})]
+
+
+@functools.cache
+def _font_with(character: str) -> str | None:
+    upright = (f for f in font_manager.fontManager.ttflist if f.style == "normal")
+    real = (font for font in upright if not font.name.startswith("Last Resort"))
+    return next((font.name for font in real if ord(character) in _characters(font.fname)), None)
+
+
+@functools.cache
+def _characters(font_file: str) -> frozenset[int]:
+    return frozenset(FT2Font(font_file).get_charmap())
+
+
 def blank(ax: Axes, message: str) -> Axes:
     ax.text(0.5, 0.5, message, ha="center", va="center", color=GREY, transform=ax.transAxes)
     ax.set(xticks=[], yticks=[])
@@ -53,17 +74,21 @@ def blank(ax: Axes, message: str) -> Axes:
 
 def write(ax: Axes, text: str, at: tuple[float, float], offset: tuple[int, int], side: str) -> None:
     """Put `text` so many points away from a data point."""
-    ax.annotate(text, at, offset, textcoords="offset points", ha=side, fontsize=SMALL)
+    look: dict[str, Any] = {"ha": side, "fontsize": SMALL, "family": fonts_for(text)}
+    ax.annotate(text, at, offset, textcoords="offset points", **look)
 
 
 def legend(ax: Axes, handles: Mapping[str, Any], **place: Any) -> None:
     labels = [plain(label, 48) for label in handles]
-    ax.legend([*handles.values()], labels, fontsize=SMALL, frameon=False, **place)
+    font = {"size": SMALL, "family": fonts_for(*labels)}
+    ax.legend([*handles.values()], labels, prop=font, frameon=False, **place)
 
 
 def name_rows(ax: Axes, names: Sequence[str], width: int = 32) -> None:
     """Label the rows 0, 1, ... from the top."""
-    ax.set_yticks(range(len(names)), [plain(name, width) for name in names])
+    ax.set_yticks(
+        range(len(names)), [plain(name, width) for name in names], family=fonts_for(*names)
+    )
     ax.set_ylim(max(len(names), 3) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
 
@@ -102,10 +127,15 @@ def ratio_axis(ax: Axes, label: str) -> None:
 
 
 def figure(panels: Sequence[Panel], width: float, height: float) -> str:
-    """The panels in a row, as an HTML image. Sizes are in inches."""
-    with _drawing:
+    """The panels as HTML images that share `width` inches, and wrap on a narrow page."""
+    return "".join(_image(panel, width / len(panels), height) for panel in panels)
+
+
+def _image(panel: Panel, width: float, height: float) -> str:
+    """Text stays text, so the reader's browser finds a font for any script."""
+    with _drawing, rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
         page, text = Figure(figsize=(width, height), layout="constrained"), io.StringIO()
-        for panel, ax in zip(panels, page.subplots(1, len(panels), squeeze=False)[0], strict=True):
-            panel(ax)
+        panel(ax := page.subplots())
         page.savefig(text, format="svg", metadata={"Date": None})
-    return markup.image(text.getvalue(), "; ".join(ax.get_title("left") for ax in page.axes))
+    return markup.image(text.getvalue(), ax.get_title("left"))

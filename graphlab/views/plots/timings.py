@@ -27,7 +27,7 @@ def _versions(ax: Axes | None, title: str, times: Comparison) -> Axes:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10], integer=True))
     else:
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len("".join(names)) > 30 else {}
-        ax.set_xticks(range(1, len(names) + 1), names, **slant)
+        ax.set_xticks(range(1, len(names) + 1), names, family=style.fonts_for(*names), **slant)
     margin = 0.6 + 0.02 * len(names)
     ax.set_xlim(1 - margin, max(len(names), 1) + margin)
     ax.grid(axis="y", color="#e6e8eb")
@@ -70,7 +70,8 @@ def _beside(ax: Axes, name: str, level: float, highest: float, unit: str, **more
 def latency(times: Comparison, ax: Axes | None = None, *, run: Run | None = None) -> Axes:
     """Measured time per call with its 95% interval, beside plain `jax.jit` and its own.
 
-    Given the `run` that `by_iteration` timed, it names the pass behind the largest fall.
+    Versions that XLA compiled to one program stand at one height. Given the `run` that
+    `by_iteration` timed, it names the pass behind the largest fall.
 
     >>> times = graphlab.compare(jnp.sin, jnp.ones(3), turn_seconds=0)
     >>> latency(times).get_legend().get_texts()[0].get_text()
@@ -78,14 +79,14 @@ def latency(times: Comparison, ax: Axes | None = None, *, run: Run | None = None
     """
     ax = _versions(ax, "Latency", times)
     scale, unit = (1e3, "ms") if times.baseline.latency.value >= 5e-4 else (1e6, "µs")
-    estimates = [timing.latency * scale for timing in times.timings]
+    estimates = [times.latency(timing.name) * scale for timing in times.timings]
     line, xs = _series(ax, times, [e.value for e in estimates[1:]]), measured(times)
     lows, highs = [estimates[x].low for x in xs], [estimates[x].high for x in xs]
     ax.vlines(xs, lows, highs, color=style.BLUE, linewidth=1)
     ax.axhspan(estimates[0].low, estimates[0].high, color=style.GREY, alpha=0.18, linewidth=0)
     last = {}
     if _in_order(times):
-        last = {f"ends at {_verdict(times, times.timings[-1])}": line} if xs else {}
+        last = {f"last: {_verdict(times, times.timings[-1])}": line} if xs else {}
         if run:
             _name_largest_fall(ax, estimates, run)
     else:
