@@ -14,14 +14,17 @@ import onnxruntime
 import openvino
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
+from peak import peak_flops
 
 import graphlab
+from graphlab.graph import flops, ops
 from graphlab.measure.tables import Table
 from graphlab.measure.timing import clock, interleave, median, ratio
 from graphlab.zoo import pretrained, vision
 from graphlab.zoo.layers import Layer, Weights, initialise
 from graphlab.zoo.program import Random
 
+TOLERANCE = 2e-2
 Session = Callable[[], Any]
 
 
@@ -80,12 +83,12 @@ def sessions(model: bytes | str, feed: Mapping[str, Any]) -> Iterator[Session]:
         yield lambda session=session: session.run(None, feed)[0]  # type: ignore[misc]
 
 
-def in_openvino(model: bytes | str, feed: Mapping[str, Any]) -> Session:
-    """Compiled for these shapes and for latency, in float32."""
+def in_openvino(model: bytes | str, feed: Mapping[str, Any], exact: bool) -> Session:
+    """Compiled for these shapes and for latency. Unless exact, it may use bfloat16."""
     core = openvino.Core()
     network = core.read_model(model)
     network.reshape({name: list(value.shape) for name, value in feed.items()})
-    hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    hints = {"PERFORMANCE_HINT": "LATENCY"} | ({"INFERENCE_PRECISION_HINT": "f32"} if exact else {})
     request = core.compile_model(network, "CPU", hints).create_infer_request()
     return lambda: request.infer(dict(feed), share_inputs=True, share_outputs=True)[0]
 
@@ -98,18 +101,28 @@ def race(
     feed: Mapping[str, Any],
     finish: Callable[[Any], Any] = lambda output: output,
 ) -> list[str]:
-    """Find ONNX Runtime's best setting, then time all four sides in turns."""
+    """Find ONNX Runtime's best setting, then time all the sides in turns."""
     settings = list(sessions(model, feed))
     trials = [median(times).value for times in interleave(list(map(clock, settings)), turns=6)]
-    peers = [settings[trials.index(min(trials))], in_openvino(model, feed)]
+    peers = [settings[trials.index(min(trials))], in_openvino(model, feed, exact=True)]
     fast = graphlab.optimize(fn)
     for peer in peers:
         expected = finish(peer())
         np.testing.assert_allclose(fast(*args), expected, rtol=0, atol=1e-4 * abs(expected).max())
-    clocks = [clock(jax.jit(fn), *args), *map(clock, peers), clock(fast, *args)]
-    sides = interleave(clocks, turns=15, turn_seconds=0.1)
-    latencies = (f"{median(side) * 1e3:.2f}" for side in sides)
-    return [name, *latencies, *(f"{ratio(peer, sides[-1]):.2f}" for peer in sides[1:3])]
+    narrow = graphlab.optimize(fn, pipeline=graphlab.quantize(fn, *args, tolerance=TOLERANCE))
+    clocks = [
+        *map(clock, [*peers, in_openvino(model, feed, exact=False)]),
+        *(clock(ours, *args) for ours in (fast, narrow)),
+    ]
+    onnx, vino, narrow_vino, *ours = interleave(clocks, turns=15, turn_seconds=0.1)
+    products = (n for n in graphlab.graph_of(fn, *args).walk() if n.op in ops.PRODUCTS)
+    at_peak = sum(map(flops, products)) / peak_flops()
+    cells = [name]
+    for side, rival in zip(ours, (vino, narrow_vino), strict=True):
+        seconds = median(side).value
+        cells += [f"{seconds * 1e3:.2f}", f"{at_peak / seconds:.0%}"]
+        cells += [f"{ratio(peer, side):.2f}" for peer in (onnx, rival)]
+    return cells
 
 
 def mobilenet() -> list[str]:
@@ -143,8 +156,9 @@ def minilm(batch: int, tokens: int) -> list[str]:
 
 def main() -> None:
     print(*(f"{module.__name__} {module.__version__};" for module in (jax, onnxruntime, openvino)))
-    times = [f"{side} ms" for side in ("jax.jit", "ONNX Runtime", "OpenVINO", "graphlab")]
-    header = ["model", *times, "against ONNX Runtime", "against OpenVINO"]
+    print(f"The peak in float32 is {peak_flops() / 1e9:.0f} GFLOP/s.")
+    columns = "ms", "of the peak", "against ONNX Runtime", "against OpenVINO"
+    header = ["model", *(f"{kind}: {c}" for kind in ("O3", "quantized") for c in columns)]
     print(Table(header, [mobilenet(), minilm(1, 128), minilm(4, 128)]))
 
 

@@ -38,7 +38,13 @@ def page():
     exported = {getattr(passes, name): name for name in passes.__all__}
     stages = [stage.passes if stage not in exported else [stage] for stage in graphlab.O3.passes]
     staged = [p for stage in stages for p in stage if p in exported and p not in graphlab.O1.passes]
-    groups = [graphlab.O1, *staged, passes.assume_finite, passes.cudnn_attention]
+    groups = [
+        graphlab.O1,
+        *staged,
+        passes.assume_finite,
+        passes.lower_precision,
+        passes.cudnn_attention,
+    ]
     lines, seen = [HEAD], set()
     for group in dict.fromkeys(groups):
         rows = {}

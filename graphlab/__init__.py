@@ -25,7 +25,7 @@ _LAZY = {
     "graphlab.checking.capturing": ("capture",),
     "graphlab.checking.why_not": ("why_not",),
     "graphlab.measure": ("compare", "explain", "profile", "hlo"),
-    "graphlab.studies": ("tune", "experiment", "save", "load"),
+    "graphlab.studies": ("tune", "quantize", "experiment", "save", "load"),
     "graphlab.measure.donating": ("donation",),
     "graphlab.views": ("explore", "draw"),
     "graphlab.interop": ("nnx_jit", "filter_jit", "export", "freezing_report"),

@@ -55,6 +55,11 @@ O2 = stages([stage for stage in _STAGES if stage not in (_prepare, _lower)], nam
 O3 = stages(_STAGES, name="O3")
 """`O2`, with the kernels and forms that are fastest on the target device. It measures nothing."""
 
+_narrow = through_fusions([fold_constants, passes.lower_precision], name="narrow")
+
+QUANTIZED = stages([*_STAGES[:-2], _narrow, *_STAGES[-2:]], name="quantized")
+"""`O3`, with fewer bits in the products that `choosing` names. It is not a level."""
+
 LEVELS = {level.name: level for level in (O0, O1, O2, O3)}
 
 exact_passes.set(O1)

@@ -26,7 +26,7 @@ class Kernel:
     def __init__(self, graph: Graph, machine: Machine) -> None:
         self.graph, self.machine = graph, machine
         with expressions.apart():
-            program, self.constants = lower(graph)
+            program, self.constants = lower(graph, machine)
             self.statements, self.seconds = schedule(program, machine)
         self.passed = passed_constants(self.statements, len(graph.inputs) + len(self.constants))
         self.memory = plan_memory(self.statements, machine.cores)

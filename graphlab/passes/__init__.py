@@ -21,6 +21,7 @@ from graphlab.passes.inlining import inline, unfuse
 from graphlab.passes.kernels import compile_kernels, open_primitives, schedule_marked_kernels
 from graphlab.passes.layouts import layout
 from graphlab.passes.miscompiles import avoid_miscompiles
+from graphlab.passes.precision import lower_precision
 from graphlab.passes.tidying import normalise, simplify
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "layout",
     "linear_algebra",
     "loops",
+    "lower_precision",
     "memory",
     "normalise",
     "open_primitives",

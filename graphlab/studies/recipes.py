@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from graphlab import passes as built_in
 from graphlab.graph import Pass
-from graphlab.levels import LEVELS, O2, O3
+from graphlab.levels import LEVELS, O2, O3, QUANTIZED
 from graphlab.measure.fingerprints import stable_text
 from graphlab.pipeline import Pipeline, as_pipeline, name_of, pipeline, stages
 from graphlab.rewriting import Rule
@@ -145,7 +145,11 @@ def _edited(item: Pass, recipe: Recipe) -> Pass:
 @functools.cache
 def _catalogue() -> dict[str, Pass]:
     """Where names repeat, a level or an exported pass wins over a pass inside it."""
-    exported = [*LEVELS.values(), *(getattr(built_in, name) for name in built_in.__all__)]
+    exported = [
+        *LEVELS.values(),
+        QUANTIZED,
+        *(getattr(built_in, name) for name in built_in.__all__),
+    ]
     inner = [item for level in (O3, O2) for item in level.walk()]
     return {name_of(item): item for item in reversed([*exported, *inner])}
 

@@ -47,6 +47,17 @@ class Machine:
         """The number of vector registers."""
         return 16 if self.is_x86 and self.vector_bytes < 64 else 32
 
+    @property
+    def dot_products(self) -> frozenset[str]:
+        """The narrow types of which one instruction multiplies and adds several to a lane."""
+        wide = self.vector_bytes == 64
+        present = {
+            "bfloat16": wide and "avx512bf16" in self.features,
+            "int8": ("avx512vnni" if wide else "avxvnni") in self.features,
+            "int16": self.is_x86 and (not wide or "avx512bw" in self.features),
+        }
+        return frozenset(name for name in present if present[name])
+
     def seconds_per_byte(self, working_set: float) -> float:
         """What one core pays to read or write a byte that is part of so large a working set."""
         if working_set <= self.l1_bytes:

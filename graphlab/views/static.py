@@ -10,6 +10,7 @@ from graphlab.measure.profiling import Grouping, Profile
 from graphlab.measure.timing import Comparison, Timing
 from graphlab.pipeline import Pipeline
 from graphlab.run import Run
+from graphlab.studies.quantizing import Quantization
 from graphlab.studies.results import Experiment
 from graphlab.studies.tuning import Tuning
 from graphlab.views import markup, plots, summaries
@@ -148,4 +149,15 @@ def _tuning(record: Tuning) -> str:
         + (figure([partial(plots.trials, record)], 8.2, rows_height(timed)) if timed else "")
         + "".join(map(markup.alert, failures))
         + markup.folded("Every trial", summaries.table(record.table()))
+    )
+
+
+@to_html.register
+def _quantization(record: Quantization) -> str:
+    if not record.layers:
+        return markup.note(record.verdict)
+    return (
+        markup.note(record.verdict)
+        + figure([partial(plots.precisions, record)], 8.2, 3.2)
+        + markup.folded("Every layer", summaries.table(record.table()))
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphlab.kernels.emitting.instructions import Instructions
-from graphlab.kernels.emitting.llvm import literal, type_of
+from graphlab.kernels.emitting.llvm import Function, literal, type_of
 from graphlab.kernels.ir.expressions import BOOL, I32, I64, DType
 
 _BYTE = np.dtype("u1")
@@ -58,6 +58,13 @@ def load(code: Instructions, place: Place) -> str:
     if place.dtype != BOOL:
         return value
     return code.value(f"icmp ne {type_of(dtype, lanes)} {value}, {literal(0, dtype, lanes)}")
+
+
+def prefetch(function: Function, place: Place) -> None:
+    """Ask for the first lane to be brought to the second-level cache. No address can fault."""
+    to_read, second_level, as_data = (("i32", number) for number in (0, 2, 1))
+    arguments = [("ptr", place.pointer), to_read, second_level, as_data]
+    function.call("void", "@llvm.prefetch.p0", arguments, external=True)
 
 
 def load_transposed(code: Instructions, place: Place) -> list[str]:

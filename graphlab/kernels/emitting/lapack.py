@@ -5,6 +5,7 @@ It calls XLA's own handlers, since the library behind them differs from one JAX 
 
 import ctypes
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Sequence
 
@@ -95,14 +96,20 @@ def _when(test: Expr, body: list[Statement], **options: object) -> list[Statemen
     return [testing, Branch(([], body), flag=flag)]
 
 
+@functools.cache
+def _local(position: int, shape: tuple[int, ...], dtype: ex.DType) -> Buffer:
+    """An argument of a routine. All calls share it, so that many of them cannot fill the stack."""
+    return Buffer(shape, dtype, minor=0 if len(shape) == 2 else None)
+
+
 def spelled_out(nest: Nest) -> list[Statement]:
     """The statements that do what `nest` means. Their own buffers are local variables."""
     results = [expr for expr in nest.exprs if expr.op == "routine"]
     routine, inputs, mask = results[0].attr[0], results[0].args, nest.stores[0].mask
     assert mask is not None
     buffers = [
-        Buffer(tuple(i.extent for i in at), dtype, minor=0 if len(at) == 2 else None)
-        for at, dtype in routine.arrays
+        _local(position, tuple(i.extent for i in at), dtype)
+        for position, (at, dtype) in enumerate(routine.arrays)
     ]
     places = list(zip(buffers, routine.arrays, strict=True))
     before: list[Statement] = [

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from graphlab.kernels.emitting import accesses
+from graphlab.kernels.emitting.dots import add_dot
 from graphlab.kernels.emitting.instructions import Instructions
 from graphlab.kernels.emitting.llvm import Function, literal, type_of
 from graphlab.kernels.emitting.values import Point, Position, Surroundings, Values
@@ -12,6 +13,7 @@ from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import F64, I32, I64, Expr
 from graphlab.kernels.ir.program import Access, Nest, Store, identity
 from graphlab.kernels.scheduling.loops import Loops, Span
+from graphlab.kernels.scheduling.prefetching import Prefetch
 
 _LONGEST_SUM, _LONGEST_PRODUCT_SUM = 64, 512
 """Terms that one accumulator takes before it is added to a total, for accuracy."""
@@ -22,9 +24,17 @@ Step = Callable[[Carried], Carried]
 
 
 class NestEmitter:
-    def __init__(self, function: Function, nest: Nest, loops: Loops, around: Surroundings) -> None:
+    def __init__(
+        self,
+        function: Function,
+        nest: Nest,
+        loops: Loops,
+        around: Surroundings,
+        prefetches: Sequence[Prefetch] = (),
+    ) -> None:
         self.function, self.nest, self.loops = function, nest, loops
         self.values = Values(function, around, loops.vector, loops.hot)
+        self.prefetches = prefetches
         self.reductions = [expr for expr in nest.exprs if expr.op == "reduce"]
 
     def emit(self) -> None:
@@ -137,6 +147,9 @@ class NestEmitter:
         terms = ex.in_order(x for expr in self.reductions for p in _products(expr) for x in p)
 
         def step(totals: Carried) -> Carried:
+            for ahead in self.prefetches:
+                self.values.compute(ex.in_order(a for a in ahead.multiples if a.op != "axis"), {})
+                accesses.prefetch(self.function, self.values.locate(*ahead, {})[0])
             for within in self.points([span.axis for span in spans]):
                 after = []
                 for (expr, point), (type, total) in zip(slots, totals, strict=True):
@@ -158,11 +171,13 @@ class NestEmitter:
         self, reduction: Expr, term: tuple[Expr, ...], point: Point, total: str, lanes: int
     ) -> str:
         kind, dtype, present = reduction.attr[0], reduction.dtype, self.values.lanes
-        code, neutral = Instructions(self.function, lanes), identity(kind, dtype).attr
+        code = Instructions(self.function, lanes)
         factors = [self.values.read(x, point, present) for x in term]
         if present < lanes:  # A short last step is filled up with terms that change nothing.
             short = Instructions(self.function, present)
             picks = [min(k, present) for k in range(lanes)]
+            dtype = term[0].dtype
+            neutral = identity(kind, dtype).attr
             fill = literal(neutral, dtype, max(present, 1))
             factors = [
                 short.shuffle(x, dtype, picks, fill)
@@ -173,6 +188,8 @@ class NestEmitter:
                 )
                 for x in factors
             ]
+        if (dot := reduction.args[0]).op == "dot":
+            return add_dot(code, dot, total, *factors)
         return (
             code.operation("fma", dtype, *factors, total)
             if factors[1:]
@@ -243,8 +260,10 @@ class NestEmitter:
 
 
 def _products(reduction: Expr) -> list[tuple[Expr, ...]]:
-    """The term of a reduction. In a sum of floats: each product in it, as its two factors."""
+    """The term of a reduction. In a sum of floats or words: each product, as two factors."""
     term, products = reduction.args[0], []
+    if term.op == "dot":
+        return [term.args]
     if reduction.attr[0] != "add" or term.dtype.kind != "f":
         return [(term,)]
     while term.op == "fma":

@@ -22,6 +22,7 @@ from graphlab.kernels.ir.program import (
 from graphlab.kernels.scheduling.cost import trips_of
 from graphlab.kernels.scheduling.loops import plan_loops
 from graphlab.kernels.scheduling.memory import Memory
+from graphlab.kernels.scheduling.prefetching import plan_prefetches
 from graphlab.targets import Machine
 
 
@@ -151,7 +152,8 @@ class _Emitter:
             lambda buffer: passing("ptr", buffer, self.pointer),
             lambda axis: passing("i64", axis, self.counter),
         )
-        NestEmitter(callee, nest, loops, around).emit()
+        ahead = plan_prefetches(nest, loops, self.kernel.machine)
+        NestEmitter(callee, nest, loops, around, ahead).emit()
         self.function.call("void", self.kernel.module.define(callee, "nest"), arguments)
 
     def parallel(self, loop: Loop, trips: float) -> None:

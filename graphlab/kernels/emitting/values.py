@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from graphlab.kernels.emitting import accesses
 from graphlab.kernels.emitting.accesses import Place, memory_type
+from graphlab.kernels.emitting.dots import add_dot
 from graphlab.kernels.emitting.instructions import Instructions
 from graphlab.kernels.emitting.llvm import Function, integers, literal, type_of
 from graphlab.kernels.ir.expressions import BOOL, I32, I64, Expr
@@ -131,11 +132,12 @@ class Values:
         level = max([operand.level for operand in operands])
         lanes = self.lanes if any(operand.wide for operand in operands) else 1
         names = [self.read(arg, point, lanes) for arg in expr.args]
-        return Known(
-            Instructions(self.function, lanes, level).expression(expr, names, self.hot),
-            level,
-            lanes > 1,
-        )
+        code = Instructions(self.function, lanes, level)
+        if expr.op == "dot":
+            return Known(
+                add_dot(code, expr, literal(0, expr.dtype, lanes), *names), level, lanes > 1
+            )
+        return Known(code.expression(expr, names, self.hot), level, lanes > 1)
 
     def _square_axis(self, load: Expr, place: Place, point: Point) -> Expr | None:
         """An unrolled axis whose copies read the elements next to those of the lanes."""
@@ -168,7 +170,12 @@ class Values:
         """Where the lanes of an element lie, and the outermost level at which that is known."""
         if access not in self._addresses:
             self._addresses[access] = address(access)
-        (multiples, offset), buffer = self._addresses[access], access.buffer
+        return self.locate(access.buffer, *self._addresses[access], point)
+
+    def locate(
+        self, buffer: Buffer, multiples: Mapping[Expr, int], offset: int, point: Point
+    ) -> tuple[Place, int]:
+        """The `place` of the element at a sum of multiples of atoms, and an offset."""
         steps: list[tuple[int, str, int]] = []  # A level, an i64 and its multiple.
         level, wide = self.outermost, []
         for atom, factor in multiples.items():

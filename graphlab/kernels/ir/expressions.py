@@ -295,11 +295,21 @@ def select(test: Expr, yes: Any, no: Any) -> Expr:
     return make("select", yes.dtype, (test, yes, no), None, bounds)
 
 
+def _with_bound(x: Expr, y: Expr) -> tuple[Expr, Expr] | None:
+    """A float and then a constant, if their extreme is a plain selection, which is quicker."""
+    x, y = (y, x) if x.op == "const" else (x, y)
+    plain = x.dtype.kind == "f" and y.op == "const" and y.attr not in ("nan", "-0.0")
+    return (x, y) if plain else None
+
+
 def maximum(x: Expr, y: Any) -> Expr:
     """The larger operand; NaN if either is."""
     y = like(x, y)
     if x.dtype.kind != "f" and (x.low >= y.high or y.low >= x.high):
         return x if x.low >= y.high else y  # type: ignore[no-any-return]
+    if bounded := _with_bound(x, y):
+        x, y = bounded
+        return select(x <= y if y.attr == "0.0" else x < y, y, x)
     return binary("max", x, y, (max(x.low, y.low), max(x.high, y.high)))
 
 
@@ -308,6 +318,9 @@ def minimum(x: Expr, y: Any) -> Expr:
     y = like(x, y)
     if x.dtype.kind != "f" and (x.high <= y.low or y.high <= x.low):
         return x if x.high <= y.low else y  # type: ignore[no-any-return]
+    if bounded := _with_bound(x, y):
+        x, y = bounded
+        return select(y < x, y, x)
     return binary("min", x, y, (min(x.low, y.low), min(x.high, y.high)))
 
 

@@ -7,6 +7,7 @@ from graphlab.kernels.lowering import (  # noqa: F401
     fourier,
     indexing,
     linear_algebra,
+    products,
     random,
     reductions,
     reflections,

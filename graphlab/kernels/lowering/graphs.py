@@ -1,6 +1,7 @@
 """From a graph to a program: which values are stored, and how they enter and leave the kernel."""
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from graphlab.kernels.lowering.tensors import (
     scalar_types,
     whole,
 )
+from graphlab.targets import Machine
 
 _DEEPEST = 48
 """Operations in a chain that is read lazily, and so recursively."""
@@ -41,9 +43,23 @@ def _external(value: Value, **position: int) -> Buffer:
     return Buffer((*value.shape, *[2] * len(rest)), dtype, **position)  # type: ignore[arg-type]
 
 
+def _held_as(value: Value, buffer: Buffer) -> Tensor:
+    """The elements of a value, from its external buffer."""
+    if value.dtype == jnp.bfloat16:
+        return Tensor(value.shape, lambda at: from_bits(load(buffer, at), value.dtype))
+    if buffer.shape == value.shape:
+        return held_in([buffer])
+    return Tensor(value.shape, lambda at: whole([load(buffer, (*at, ex.const(k))) for k in (0, 1)]))
+
+
+def _operand(value: Value, position: int) -> Tensor:
+    return _held_as(value, _external(value, operand=position))
+
+
 class _GraphLowering(Lowering):
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, machine: Machine) -> None:
         super().__init__()
+        self.machine = machine
         self.inputs = inputs
         self.constants: list[Captured] = []
         self.known: dict[tuple[int, Any], Tensor] = {}
@@ -69,16 +85,6 @@ class _GraphLowering(Lowering):
             bind(node.outputs, [results] if isinstance(results, Tensor) else results)
         return read(graph.outputs)
 
-    def operand(self, value: Value, position: int) -> Tensor:
-        buffer = _external(value, operand=position)
-        if value.dtype == jnp.bfloat16:
-            return Tensor(value.shape, lambda at: from_bits(load(buffer, at), value.dtype))
-        if buffer.shape == value.shape:
-            return held_in([buffer])
-        return Tensor(
-            value.shape, lambda at: whole([load(buffer, (*at, ex.const(k))) for k in (0, 1)])
-        )
-
     def constant(self, value: Captured) -> Tensor:
         key = id(value.data), value.aval
         if key not in self.known:
@@ -88,11 +94,13 @@ class _GraphLowering(Lowering):
     def _constant(self, value: Captured) -> Tensor:
         if isinstance(value, Const) and value.uniform is not None:
             return filled(value.shape, constant(value.uniform, value.dtype))
-        if isinstance(value, Const) and (value.dtype,) == scalar_types(value.dtype):
-            data = np.ascontiguousarray(value.numpy()).reshape(value.shape)
-            return held_in([Buffer(value.shape, value.dtype, data=data, origin=value.data)])
+        if isinstance(value, Const) and len(scalar_types(value.dtype)) == 1:
+            known = np.ascontiguousarray(value.numpy()).reshape(value.shape)
+            buffer = _external(value)
+            buffer.data, buffer.origin = known.view(buffer.dtype), value.data
+            return dataclasses.replace(_held_as(value, buffer), known=known)
         self.constants.append(value)
-        return self.operand(value, self.inputs + len(self.constants) - 1)
+        return _operand(value, self.inputs + len(self.constants) - 1)
 
     def result(self, value: Value, x: Tensor, position: int) -> None:
         buffer = _external(value, result=position)
@@ -107,11 +115,11 @@ class _GraphLowering(Lowering):
             self.define(at, target, at, to_bits(x.read(at), value.dtype))
 
 
-def lower(graph: Graph) -> Lowered:
+def lower(graph: Graph, machine: Machine) -> Lowered:
     """The program for a graph whose every node `can_lower`."""
-    writer = _GraphLowering(len(graph.inputs))
+    writer = _GraphLowering(len(graph.inputs), machine)
     with jax.transfer_guard("allow"):
-        results = writer.graph(graph, [writer.operand(v, at) for at, v in enumerate(graph.inputs)])
+        results = writer.graph(graph, [_operand(v, at) for at, v in enumerate(graph.inputs)])
     # Copies come last, since nothing is fused across one.
     for at in sorted(range(len(results)), key=lambda at: bool(results[at].buffers)):
         writer.result(graph.outputs[at], results[at], at)

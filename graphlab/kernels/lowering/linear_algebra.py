@@ -49,7 +49,9 @@ def _routine(name: str, *arrays: Array, **letters: str) -> Routine:
 
 def _survives(pivot: Expr, subtracted: Expr, rows: int) -> Expr:
     """Whether a pivot is finite, and more than the rounding of what was `subtracted` from it."""
-    return (pivot > subtracted * (4 * rows * jnp.finfo(pivot.dtype).eps)) & (pivot < math.inf)
+    return (pivot > subtracted * (4 * rows * float(jnp.finfo(pivot.dtype).eps))) & (
+        pivot < math.inf
+    )
 
 
 def _for_all(writer: Writer, batch: Shape, extents: Shape, test: Callable[..., Expr]) -> Tensor:
@@ -133,7 +135,8 @@ def _solve_again(writer: Writer, node: Node, a: Tensor, b: Tensor, x: Tensor, la
         return (*at[:rank], i, at[rank] + side) if left else (*at[:rank], at[rank] + side, i)
 
     def is_finite(at: Index, over: Index) -> Expr:
-        return abs(x.read(place(at, last, *over))) < math.inf
+        element: Expr = x.read(place(at, last, *over))
+        return abs(element) < math.inf
 
     sound = _for_all(writer, (*b.shape[:rank], apart), (together,), is_finite)
     at, (row, column, side) = point(sound.shape), point((n, n, together), "c")

@@ -1,14 +1,13 @@
-"""Reductions, products and running totals."""
+"""Reductions and running totals."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from jax import lax
 
 from graphlab.graph import Node
-from graphlab.kernels.functions import pairs, special
+from graphlab.kernels.functions import special
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import BOOL, F32, F64, I32, Expr
 from graphlab.kernels.ir.program import Index, identity, loop_axes, point, reduce
@@ -56,7 +55,8 @@ def reduction(
     return writer.compute(shape, read, over) if axes else Tensor(shape, read, 1)
 
 
-def _reduced(writer: Writer, kind: str, x: Tensor, dims: Shape, dtype: Any) -> Tensor:
+def reduced(writer: Writer, kind: str, x: Tensor, dims: Shape, dtype: Any) -> Tensor:
+    """`x` with the dimensions `dims` reduced away."""
     shape, extents = without(x.shape, dims), tuple(x.shape[dim] for dim in dims)
     return reduction(
         writer, kind, shape, extents, lambda at, over: x.read(interleaved(at, dims, over)), dtype
@@ -70,55 +70,22 @@ def _reduced(writer: Writer, kind: str, x: Tensor, dims: Shape, dtype: Any) -> T
 def _reduce(writer: Writer, node: Node, x: Tensor) -> Tensor:
     kind = node.op.removeprefix("reduce_")
     dims = tuple(sorted(map(int, node.params["axes"])))
-    return _reduced(writer, _KINDS.get(kind, kind), x, dims, node.output.dtype)
+    return reduced(writer, _KINDS.get(kind, kind), x, dims, node.output.dtype)
 
 
 @lowers("argmax argmin", when=is_real)
 def _search(writer: Writer, node: Node, x: Tensor) -> Tensor:
     """The first place that holds the extreme, or a NaN."""
     x, dims = writer.shared(x), (int(node.params["axes"][0]),)
-    best = writer.shared(_reduced(writer, node.op[3:], x, dims, node.inputs[0].dtype))
+    best = writer.shared(reduced(writer, node.op[3:], x, dims, node.inputs[0].dtype))
 
     def place(at: Index) -> Expr:
         element = x.read(at)
         found = ex.equal(element, best.read(without(at, dims))) | ex.is_nan(element)
         return ex.select(found, at[dims[0]], x.shape[dims[0]] - 1)
 
-    first = _reduced(writer, "min", Tensor(x.shape, place), dims, I32)
+    first = reduced(writer, "min", Tensor(x.shape, place), dims, I32)
     return first.map(lambda at: ex.convert(at, node.output.dtype))
-
-
-def has_plain_precision(node: Node) -> bool:
-    """Whether a product asks for no algorithm, and sums in a type that holds its operands."""
-    precision, result = node.params["precision"], node.output.dtype
-    given = precision if isinstance(precision, tuple) else (precision,)
-    kinds = {jnp.issubdtype(value.dtype, jnp.inexact) for value in (*node.inputs, node.output)}
-    widens = len(kinds) == 1 and all(v.dtype.itemsize <= result.itemsize for v in node.inputs)
-    plain = all(p is None or isinstance(p, lax.Precision) for p in given)
-    return plain and widens and result != BOOL
-
-
-def product(x: Element, y: Element, dtype: Any) -> Element:
-    """One term of a contraction whose result is a `dtype`."""
-    x, y = (cast(factor, F32 if dtype == jnp.bfloat16 else dtype) for factor in (x, y))
-    return pairs.multiply(x, y) if isinstance(x, pairs.Pair) else x * y
-
-
-@lowers("dot_general", when=has_plain_precision)
-def _dot(writer: Writer, node: Node, *operands: Tensor) -> Tensor:
-    summed, batch = node.params["dimension_numbers"]
-    extents = tuple(operands[0].shape[dim] for dim in summed[0])
-    points, dtype = node.output.size * math.prod(extents), node.output.dtype
-    x, y = (writer.shared(t) if math.prod(t.shape) < points else t for t in operands)
-    first_free, last_free = len(batch[0]), len(x.shape) - len(extents)
-
-    def term(at: Index, over: Index) -> Element:
-        known = (*at[:first_free], *over)
-        left = interleaved(at[first_free:last_free], (*batch[0], *summed[0]), known)
-        right = interleaved(at[last_free:], (*batch[1], *summed[1]), known)
-        return product(x.read(left), y.read(right), dtype)
-
-    return reduction(writer, "add", node.output.shape, extents, term, dtype)
 
 
 _RUNNING: dict[str, tuple[str, Callable[[Expr, Expr], Expr]]] = {

@@ -7,6 +7,7 @@ from graphlab.analysis.bodies import running_bodies
 from graphlab.graph import Const, Graph, Node, Value
 from graphlab.kernels.lowering.tensors import Tensor, scalar_types
 from graphlab.kernels.lowering.writer import Writer
+from graphlab.targets import Machine
 
 LARGEST_ARRAY = 2**29
 """Elements. Indices are 32 bits wide."""
@@ -14,6 +15,8 @@ LARGEST_ARRAY = 2**29
 
 class Lowering(Writer):
     """A writer that rules can also ask to lower a nested graph."""
+
+    machine: Machine
 
     def graph(self, graph: Graph, operands: Sequence[Tensor]) -> list[Tensor]:
         raise NotImplementedError

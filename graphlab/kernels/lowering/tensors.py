@@ -26,12 +26,14 @@ class Tensor:
 
     `depth` counts the operations that reading repeats: 0 for a constant or a view of memory.
     `buffers` are there if the tensor is just what they hold, with one for each part of an element.
+    `known` has the elements of a real constant.
     """
 
     shape: Shape
     read: Callable[[Index], Element]
     depth: int = 0
     buffers: tuple[Buffer, ...] = ()
+    known: np.ndarray[Any, Any] | None = None
 
     def view(self, shape: Sequence[int], source: Callable[[Index], Sequence[Expr]]) -> "Tensor":
         """The tensor whose element at an index is this one's at `source(index)`."""

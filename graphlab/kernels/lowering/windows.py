@@ -12,8 +12,9 @@ from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import Expr
 from graphlab.kernels.ir.program import Index, identity, point
 from graphlab.kernels.lowering.elementwise import cast
-from graphlab.kernels.lowering.reductions import has_plain_precision, product, reduction
-from graphlab.kernels.lowering.table import is_real, lowers
+from graphlab.kernels.lowering.products import has_plain_precision, less_the_offset, product
+from graphlab.kernels.lowering.reductions import reduction
+from graphlab.kernels.lowering.table import Lowering, is_real, lowers
 from graphlab.kernels.lowering.tensors import (
     Element,
     Tensor,
@@ -24,6 +25,7 @@ from graphlab.kernels.lowering.tensors import (
     scalar_types,
 )
 from graphlab.kernels.lowering.views import padded, window
+from graphlab.kernels.lowering.words import words_for
 from graphlab.kernels.lowering.writer import Writer, stores
 
 _MOST_SELECTED_TAPS = 32
@@ -82,7 +84,7 @@ def _is_plain_convolution(node: Node) -> bool:
 
 
 @lowers("conv_general_dilated", when=_is_plain_convolution)
-def _convolve(writer: Writer, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
+def _convolve(writer: Lowering, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
     params, shape, dtype = node.params, node.output.shape, node.output.dtype
     x_dims, kernel_dims, out_dims = params["dimension_numbers"]
     dims = [
@@ -93,10 +95,20 @@ def _convolve(writer: Writer, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
         )
     ]  # fmt: skip
     padding = interleaved([], x_dims, [(0, 0, 0), (0, 0, 0), *(dim.padding for dim in dims)])
-    x = writer.shared(padded(writer, x, constant(0, node.inputs[0].dtype), padding))
-    kernel = writer.shared(kernel)
     by_feature, by_batch = params["feature_group_count"], params["batch_group_count"]
-    batch, depth, groups = shape[out_dims[0]], kernel.shape[kernel_dims[1]], by_feature * by_batch
+    groups, zero, words = by_feature * by_batch, constant(0, node.inputs[0].dtype), None
+    signed = kernel = writer.shared(kernel)
+    if groups == 1 and kernel.shape[kernel_dims[1]] > 1 and all(d.spread == 1 for d in dims):
+        terms = math.prod(kernel.shape) // shape[out_dims[1]]
+        words = words_for(writer, node, (x, kernel), terms)
+    if words:
+        words = words._replace(unsigned=0) if words.shifted else words
+        x, zero = words.packed(writer, x, node.inputs[0].dtype, x_dims[1], 0), words.zero(0)
+        kernel = writer.shared(
+            words.packed(writer, kernel, node.inputs[1].dtype, kernel_dims[1], 1)
+        )
+    x = writer.shared(padded(writer, x, zero, padding))
+    batch, depth = shape[out_dims[0]], kernel.shape[kernel_dims[1]]
     width = shape[out_dims[1]] // groups
 
     def paired(pairs: Sequence[tuple[object, object]]) -> tuple:  # type: ignore[type-arg]
@@ -135,7 +147,7 @@ def _convolve(writer: Writer, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
             right = kernel.read(
                 interleaved([], kernel_dims, [group * width + feature, channel, *weights])
             )
-            return product(left, right, dtype)
+            return product(left, right, dtype, words)
 
         sizes = paired(
             [
@@ -148,6 +160,10 @@ def _convolve(writer: Writer, node: Node, x: Tensor, kernel: Tensor) -> Tensor:
         n, group, feature, spatial = split(at := point(sizes))
         to = [n, group * width + feature, *(q * d.spread + p for d, q, p in spatial)]
         writer.define(at, result, interleaved([], out_dims, to), sums.read(at))
+    if words and words.shifted:
+        return less_the_offset(
+            writer, result, signed, kernel_dims[1:], lambda at: [at[out_dims[1]]]
+        )
     skipped = interleaved([], out_dims, [0, 0, *(dim.skipped for dim in dims)])
     return result if whole == shape else window(result, shape, skipped)
 

@@ -28,7 +28,7 @@ _LARGEST_NEST = 600
 """Expressions. A longer loop body spills its registers."""
 _LARGEST_EPILOGUE = 64
 """Expressions after a reduction, which are repeated for each row of its register tile."""
-_SIBLINGS_TRIED = 6
+_SIBLINGS_TRIED, _LONGEST_DELAY = 6, 12
 _SMALL = 2**14
 """Points. Unrelated nests share loops only below this, where the loops cost more than memory."""
 
@@ -99,14 +99,30 @@ class _Block:
                 host.take(nest)
                 self.last_write.update(dict.fromkeys(nest.writes, at))
                 return
-        host = _Open(nest.axes, nest.reduced)
+        host = self.delayed(nest) or _Open(nest.axes, nest.reduced)
         host.take(nest)
         self.append(host)
+
+    def delayed(self, nest: Nest) -> _Open | None:
+        """Take out a reduction that could end in `nest` if it came after the other operands."""
+        for at in sorted({self.last_write.get(buffer, -1) for buffer in nest.reads}):
+            host = (
+                self.items[at] if at >= max(self.fence, len(self.items) - _LONGEST_DELAY) else None
+            )
+            if isinstance(host, _Open) and host.reduced and host.accepts(nest):
+                touched = (
+                    b for later in self.items[at + 1 :] for b in (*later.reads, *later.writes)
+                )
+                if host.writes.isdisjoint(touched):
+                    self.items[at] = _Open((), ())
+                    return host
+        return None
 
     def close(self) -> list[Statement]:
         return [
             Nest(item.axes, tuple(item.stores), item.reduced) if isinstance(item, _Open) else item
             for item in self.items
+            if not isinstance(item, _Open) or item.stores
         ]
 
 

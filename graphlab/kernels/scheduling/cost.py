@@ -137,7 +137,9 @@ class Profile:
         self.has_calls = any(expr.op == "call" for expr in nest.exprs)
         own = frozenset(self.every)
         work: dict[tuple[frozenset[Expr], bool], float] = collections.defaultdict(float)
-        summed = {e.args[0] for e in nest.exprs if e.op == "reduce" and e.args[0].op == "mul"}
+        summed = {
+            e.args[0] for e in nest.exprs if e.op == "reduce" and e.args[0].op in ("mul", "dot")
+        }
         for expr in nest.exprs:
             if expr.op != "const" and expr not in summed:
                 axes = own if expr.op == "reduce" else expr.axes

@@ -1,11 +1,12 @@
 """Choosing each nest's vector axis and each buffer's minor dimension, which depend on each other.
 
-From a few starting points, nests and buffers take turns at suiting one another.
+From a few starting points, nests and buffers take turns at suiting one another. The best outcome
+is then mended nest by nest.
 """
 
 import collections
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from graphlab.kernels.ir import expressions as ex
@@ -16,6 +17,8 @@ from graphlab.targets import Machine
 
 _ROUNDS = 3
 _MOVED = 0.05
+_REGRET = 0.9
+"""What a change of layout must bring the cycles down to."""
 REPACKING = 0.55
 """Cycles to copy an element into another layout."""
 
@@ -84,6 +87,30 @@ def _longest(options: list[_Option], free: dict[Buffer, int | None]) -> _Option:
     return max(good[::-1], key=lambda option: option.axis.extent if option.axis is not None else 0)
 
 
+def _refine(
+    choices: list[list[_Option]], minors: dict[Buffer, int | None], free: set[Buffer]
+) -> None:
+    """Grant a nest the layouts that it wishes for, wherever the others lose less than it gains."""
+    users: dict[Buffer, set[int]] = collections.defaultdict(set)
+    for number, options in enumerate(choices):
+        for option in options:
+            for buffer, _, _ in option.wishes:
+                users[buffer].add(number)
+
+    def cycles(numbers: Iterable[int]) -> float:
+        return sum(min(_cost(option, minors) for option in choices[n]) for n in sorted(numbers))
+
+    for number, options in enumerate(choices):
+        for option in options:
+            wished = {b: dim for b, dim, _ in option.wishes if b in free and minors[b] != dim}
+            if wished and option.cycles < _REGRET * cycles([number]):
+                affected = set().union(*map(users.__getitem__, wished))
+                before, kept = cycles(affected), {buffer: minors[buffer] for buffer in wished}
+                minors.update(wished)
+                if cycles(affected) > _REGRET * before:
+                    minors.update(kept)
+
+
 def choose_layouts(statements: list[Statement], model: CostModel) -> None:
     """Set `minor` in the buffers that the kernel owns."""
     choices = [
@@ -119,6 +146,7 @@ def choose_layouts(statements: list[Statement], model: CostModel) -> None:
     if free:
         starts = best(plain), best(fixed), [_longest(options, fixed) for options in choices]
         _, minors = min(map(settle, starts), key=lambda settled: settled[0])
+        _refine(choices, minors, free)
         for buffer in free:
             buffer.minor = None if minors[buffer] == plain[buffer] else minors[buffer]
 

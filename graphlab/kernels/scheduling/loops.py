@@ -12,6 +12,8 @@ from graphlab.targets import Machine
 
 _HOT = 2**15
 """Instructions over a whole call. Below this, short code is worth more than fast code."""
+_VERY_HOT, _WASTE = 2**20, 0.03
+"""From so many on, a short last step gets code of its own rather than repeat this much work."""
 _STRAIGHT, _STRAIGHT_IF_HOT = 24, 96
 """Instructions. A nest this short has no loops."""
 _LONGEST_PLAIN, _LONGEST_QUADRUPLED, _LONGEST_DOUBLED = 16, 48, 400
@@ -151,6 +153,16 @@ def _order(
     return sorted(order, key=lambda a: (a not in rows or a not in columns, a not in outer))
 
 
+def _slides_along(
+    tap: Expr, nest: Nest, steps: dict[Expr, int], addresses: list[dict[Expr, int]]
+) -> bool:
+    """Whether the rows of a register tile read the same vectors at different taps of a window."""
+    rows = [axis for axis in nest.axes if axis is not nest.vector and steps.get(axis, 1) > 1]
+    moving = [t for t in addresses if t.get(tap) and t.get(nest.vector) == 1]  # type: ignore[arg-type]
+    short = tap.extent <= _FEW_TERMS and tap is not nest.vector and nest.count is None
+    return short and any(t.get(row) in (t[tap], 2 * t[tap]) for t in moving for row in rows)
+
+
 def plan_loops(nest: Nest, trips: float, machine: Machine) -> Loops:
     """The loops for a nest that runs `trips` times."""
     extents = {axis: axis.extent for axis in (*nest.axes, *nest.reduced)}
@@ -191,7 +203,14 @@ def plan_loops(nest: Nest, trips: float, machine: Machine) -> Loops:
     reduced = sorted(
         nest.reduced, key=lambda a: (a is vector, -sum(abs(t.get(a, 0)) for t in addresses))
     )
+    if hot and reduced and _slides_along(reduced[-1], nest, steps, addresses):
+        steps[reduced[-1]] = extents[reduced[-1]]
     repeatable = not nest.ordered and nest.reads.keys().isdisjoint(nest.writes)
+    if nest.reduced and instructions * trips >= _VERY_HOT:
+        units = {axis: lanes if axis is vector else 1 for axis in extents}
+        repeatable &= all(
+            -n % steps.get(a, 1) // units[a] * units[a] <= _WASTE * n for a, n in extents.items()
+        )
     return Loops(
         spans(_order(nest, extents, addresses, machine)), spans(reduced), vector, repeatable, hot
     )

@@ -8,7 +8,7 @@
 """
 
 from graphlab.views.plots.runs import hits, nodes, pass_time
-from graphlab.views.plots.studies import profile, speedups, trials
+from graphlab.views.plots.studies import precisions, profile, speedups, trials
 from graphlab.views.plots.timings import compile_time, drift, latency, peak_memory, samples
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "nodes",
     "pass_time",
     "peak_memory",
+    "precisions",
     "profile",
     "samples",
     "speedups",

@@ -6,9 +6,11 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from graphlab.measure.profiling import Grouping, Profile
 from graphlab.measure.timing import Estimate
+from graphlab.studies.quantizing import FLOAT32, Quantization
 from graphlab.studies.results import Experiment
 from graphlab.studies.tuning import Tuning
 from graphlab.views import markup
@@ -103,4 +105,27 @@ def trials(record: Tuning, ax: Axes | None = None) -> Axes:
         _intervals(ax, [(row, speedup)], color=colour, marker="o")
     style.name_rows(ax, [_shortened(trial.change) for trial, _ in timed], 64)
     style.ratio_axis(ax, "speed-up over the best before it")
+    return ax
+
+
+def precisions(record: Quantization, ax: Axes | None = None) -> Axes:
+    """Each layer's time in the precision that `calibrate` chose, in front of its time in float32.
+
+    >>> record = graphlab.studies.calibrate(jnp.sin, jnp.ones(3), progress=False)
+    >>> precisions(record).texts[0].get_text()
+    'No product can have fewer bits'
+    """
+    ax = style.axes(ax, "Precision and time of each layer")
+    if not record.layers:
+        return style.blank(ax, "No product can have fewer bits")
+    before = [1e6 * layer.options[FLOAT32].seconds for layer in record.layers]
+    handles = {"before": ax.bar(range(len(before)), before, color="#d9dee3")}
+    for name, colour in zip((FLOAT32, "bfloat16", "int8"), style.COLOURS, strict=False):
+        own = {at: x.options[name] for at, x in enumerate(record.layers) if x.chosen == name}
+        if own:
+            heights = [1e6 * option.seconds for option in own.values()]
+            handles[name] = ax.bar(list(own), heights, width=0.55, color=colour)
+    ax.set(xlabel="layer, in the program's order", ylabel="µs")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    style.legend(ax, handles, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
