@@ -49,12 +49,26 @@ def unshared(graph: Graph, seen: set[Node] | None = None) -> Graph:
     return graph if tuple(nodes) == graph.nodes else graph.replace(nodes=tuple(nodes))
 
 
-def watch(graph: Graph, args: Sequence[Any], nodes: Collection[Node], watcher: Watcher) -> Any:
-    """Run `graph` once, with `watcher` after each of `nodes`. Gives its results, unless halted."""
+def watch(
+    graph: Graph,
+    args: Sequence[Any],
+    nodes: Collection[Node],
+    watcher: Watcher,
+    *,
+    compiled: bool = False,
+) -> Any:
+    """Run `graph` once, with `watcher` after each of `nodes`. Gives its results, unless halted.
+
+    `compiled=True` compiles all of it as the one step of a loop, which suits many small nodes.
+    """
+
+    def run(*args: Any) -> Any:
+        return _Stepper(nodes, watcher).graph(graph, args, (0,) * compiled, False)
+
     if any(isinstance(arg, jax.core.Tracer | jax.ShapeDtypeStruct) for arg in args):
         raise TypeError("This runs the program, so it needs arrays, not tracers or types.")
     with compat.neutral_settings(), compat.plain_jit():
-        results, halted = _Stepper(nodes, watcher).graph(graph, args, (), False)
+        results, halted = (compat.jit(run) if compiled else run)(*args)
         jax.block_until_ready((results, halted))
         jax.effects_barrier()
     return None if halted else results

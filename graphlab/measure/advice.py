@@ -7,13 +7,14 @@ from typing import Any
 
 from graphlab.calling.flattening import FlatCall
 from graphlab.calling.selection import Key
-from graphlab.graph import Const, Graph, Value, ops
+from graphlab.graph import Const, Graph, Value, flops, ops
 from graphlab.measure.labels import Placed
 from graphlab.measure.sharing import Charge, total_seconds
 from graphlab.measure.timing import Comparison
 
 _MOSTLY = 0.4
 _NEAR_THE_LIMIT = 0.6
+_LONG_SUM = 32  # A product that sums fewer terms gains nothing from a narrower type.
 _DISPATCH_SECONDS = 5e-5
 
 
@@ -78,7 +79,9 @@ def for_line(
     """`choices` are the rules whose form on this line was picked by the cost model."""
 
     def is_wide_product(place: Placed) -> bool:
-        return place.node.op in ops.PRODUCTS and place.node.output.dtype == "float32"
+        node = place.node
+        is_product = node.op in ops.PRODUCTS and node.output.dtype == "float32"
+        return is_product and flops(node) >= 2 * _LONG_SUM * node.output.size
 
     said = weights.advice(charges)
     if _fraction(charges, is_wide_product) >= _MOSTLY:

@@ -19,6 +19,7 @@ from graphlab.graph import Graph, Pass
 from graphlab.levels import O3
 from graphlab.measure.hlo_text import Hlo
 from graphlab.measure.timing import Timing, clock
+from graphlab.measure.trips import count_trips
 from graphlab.pipeline import as_pipeline
 from graphlab.run import Run
 
@@ -44,11 +45,11 @@ class Executable:
     xla_options: Mapping[str, Any]
 
     def __call__(self, *args: Any) -> list[Any]:
-        return list(self.compiled(*self._expendable(args)))
+        return list(self.compiled(*_with_copies(args, self.donated)))
 
     def seconds(self) -> float:
         """Time one call, the copying left out."""
-        return clock(self.compiled, *self._expendable(self.args))()
+        return clock(self.compiled, *_with_copies(self.args, self.donated))()
 
     @functools.cached_property
     def hlo(self) -> Hlo:
@@ -74,15 +75,16 @@ class Executable:
             drift(expected, self(*self.args)),
         )
 
-    def _expendable(self, args: Sequence[Any]) -> Sequence[Any]:
-        if not self.donated:
-            return args
-        fresh = list(args)
-        for index in self.donated:
-            arg = args[index]
-            fresh[index] = jax.new_ref(arg[...]) if isinstance(arg, jax.Ref) else jnp.copy(arg)
-        jax.block_until_ready(fresh)
-        return fresh
+
+def _with_copies(args: Sequence[Any], positions: Sequence[int]) -> Sequence[Any]:
+    if not positions:
+        return args
+    fresh = list(args)
+    for index in positions:
+        arg = args[index]
+        fresh[index] = jax.new_ref(arg[...]) if isinstance(arg, jax.Ref) else jnp.copy(arg)
+    jax.block_until_ready(fresh)
+    return fresh
 
 
 class Subject(Call):
@@ -94,6 +96,14 @@ class Subject(Call):
         start = time.perf_counter()
         super().__init__(_untraced(fn), args, options)
         self.trace_seconds = time.perf_counter() - start
+
+    @property
+    def _refs(self) -> list[int]:
+        return [index for index, arg in enumerate(self.args) if isinstance(arg, jax.Ref)]
+
+    def trips(self, graph: Graph) -> dict[Graph, float]:
+        """How often the loops and branches in a graph's kernels run on these arguments."""
+        return count_trips(graph, _with_copies(self.args, self._refs))
 
     def plain(self) -> Executable:
         """What `jax.jit` compiles."""
@@ -142,8 +152,7 @@ class Subject(Call):
         start = time.perf_counter()
         compiled = self.compile(jitted)
         waits = self.trace_seconds, seconds, time.perf_counter() - start
-        refs = (index for index, arg in enumerate(self.args) if isinstance(arg, jax.Ref))
-        donated = (*self.flat.donated, *refs)
+        donated = (*self.flat.donated, *self._refs)
         return Executable(name, compiled, self.args, donated, graph, *waits, xla_options)
 
 

@@ -88,7 +88,7 @@ def explain_run(
 
     def finding(line: Source) -> Finding:
         was, now = before.get(line, ()), after.get(line, ())
-        utilisation, limit = limits.utilisation(was, now)
+        utilisation, limit = limits.utilisation(now)
         matters = total_seconds(now) >= _WORTH_ADVICE * total
         tips = advice.for_line(now, weights, reasons.choices(line), utilisation) if matters else []
         return Finding(

@@ -6,7 +6,7 @@ that it came from, and no user's name has to be read out of XLA's text.
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from graphlab.analysis.bodies import running_bodies, trips_of
 from graphlab.graph import Graph, Node, Value, calls, ops
@@ -21,8 +21,8 @@ class Placed:
     Attributes:
         reads: Its operands, as the values outside any body that they stand for.
         writes: Its results, and the values outside that they become.
-        trips: How often it runs in one call. A `while` loop's count is a guess.
-        is_counted: Whether `trips` is exact, as it is outside `while` loops and branches.
+        trips: How often it runs in one call.
+        is_counted: Whether `trips` is known. In XLA's `while` loops and branches it is a guess.
         kernel: The kernel that holds it, if any.
         inside: Everything in its bodies, at any depth.
     """
@@ -30,16 +30,20 @@ class Placed:
     node: Node
     reads: tuple[Value, ...]
     writes: tuple[Value, ...]
-    trips: int = 1
+    trips: float = 1
     is_counted: bool = True
     kernel: Node | None = None
     inside: Sequence["Placed"] = ()
 
 
 class Labelled:
-    """`graph` computes what the given graph does, and `places` has its nodes in order."""
+    """`graph` computes what the given graph does, and `places` has its nodes in order.
 
-    def __init__(self, graph: Graph) -> None:
+    `trips` has the counts of `count_trips`.
+    """
+
+    def __init__(self, graph: Graph, trips: Mapping[Graph, float]) -> None:
+        self._trips = trips
         self.places: list[Placed] = []
         self.graph = self._label(graph, None, {}, graph.outputs)
         self.returned = frozenset(graph.outputs)
@@ -67,8 +71,9 @@ class Labelled:
             place = Placed(node, reads, writes)
             if outer:
                 op = outer.node.op
-                place.trips = outer.trips * trips_of(outer.node)
-                place.is_counted = outer.is_counted and op not in ("while", "cond")
+                is_known = graph in self._trips or not _depends_on_data(outer.node)
+                place.trips = outer.trips * self._trips.get(graph, trips_of(outer.node))
+                place.is_counted = outer.is_counted and is_known
                 place.kernel = outer.kernel or (outer.node if op == ops.KERNEL else None)
             stack = node.source_info.name_stack[:0].extend(f"graphlab.node{len(self.places)}")
             self.places.append(place)
@@ -86,6 +91,10 @@ class Labelled:
         place.inside = self.places[start:]
         # A kernel's plan is kept for its very body, and XLA sees none of its nodes anyway.
         return node.bodies if node.op == ops.KERNEL else tuple(bodies)
+
+
+def _depends_on_data(node: Node) -> bool:
+    return node.op == "while" or (node.op == "cond" and len(running_bodies(node)) > 1)
 
 
 def _operands(place: Placed, index: int) -> dict[Value, Value]:

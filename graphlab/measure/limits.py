@@ -33,28 +33,25 @@ class Limits:
     flops_per_second: float
     bytes_per_second: float
 
-    def utilisation(
-        self, before: Sequence[Charge], after: Sequence[Charge]
-    ) -> tuple[float | None, str]:
+    def utilisation(self, charges: Sequence[Charge]) -> tuple[float | None, str]:
         """How near a line runs to the nearer of the two limits, as a fraction and in words.
 
-        These are its charges in the plain and the optimised program, dearest first. A kernel does
-        not tell how often a `while` loop went round, so there the plain program's count serves.
+        These are the line's charges, dearest first.
         """
-        seconds = total_seconds(after)
-        if not seconds or not (dearest := after[0].place):
+        seconds = total_seconds(charges)
+        if not seconds or not (dearest := charges[0].place):
             return None, ""
-        if not (dearest.node.bodies or _has_known_work(dearest.node)):
-            return None, f"Unknown, since graphlab cannot count the work in `{dearest.node.op}`."
-        if not _has_known_repeats(charges := after if _has_known_repeats(after) else before):
+        if total_seconds(charge for charge in charges if charge.repeats is None) > seconds / 10:
             return None, "Unknown, since the data decide how often this runs."
+        if not (dearest.node.bodies or _has_known_work(dearest.node)):
+            return None, f"Unknown, since graphlab cannot count the work in {dearest.node.op}."
         # XLA may spread one node over several ops, and its work counts once.
         work: dict[Placed, float] = {}
         moved: dict[Placed, float] = {}
         for charge in charges:
             if charge.place and charge.repeats is not None:
                 work.setdefault(charge.place, charge.repeats * _operations(charge.place.node))
-                moved.setdefault(charge.place, charge.nbytes * (charges is after))
+                moved.setdefault(charge.place, charge.nbytes)
         in_products = sum(n for place, n in work.items() if place.node.op in ops.PRODUCTS)
         amounts = sum(work.values()), sum(moved.values()), in_products
         return self._nearest(*(amount / seconds for amount in amounts))
@@ -82,11 +79,6 @@ class Limits:
 def _has_known_work(node: Node) -> bool:
     simple = ops.PRODUCTS | ops.ELEMENTWISE | ops.VIEWS
     return node.op in simple or node.op.startswith((*_MOVING, *_REDUCING))
-
-
-def _has_known_repeats(charges: Sequence[Charge]) -> bool:
-    unknown = total_seconds(charge for charge in charges if charge.repeats is None)
-    return unknown < 0.1 * total_seconds(charges)
 
 
 def _operations(node: Node) -> int:

@@ -161,7 +161,7 @@ class Profiler:
 
     def __init__(self, subject: Subject, graph: Graph, xla_options: Mapping[str, Any]) -> None:
         self._subject, self._xla_options = subject, xla_options
-        self.labelled = Labelled(graph)
+        self.labelled = Labelled(graph, subject.trips(graph))
 
     @functools.cached_property
     def executable(self) -> Executable:

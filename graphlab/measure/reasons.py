@@ -7,10 +7,12 @@ from graphlab import kernels
 from graphlab.graph import Declined, Graph, Node, Source, ops
 from graphlab.levels import O1
 from graphlab.measure.profiling import result_types
-from graphlab.measure.sharing import Charge
+from graphlab.measure.sharing import Charge, total_seconds
 from graphlab.run import Run
 
 _MOST = 3
+_WORTH_TELLING = 0.02
+"""The share of a line's time below which what XLA runs of it goes unmentioned."""
 
 
 def signature(node: Node) -> str:
@@ -66,13 +68,19 @@ class Reasons:
             where = "a kernel" if len(kernels_used) == 1 else f"{len(kernels_used)} kernels"
             others = len(lines_of(node for node in kernels_used if node)) - 1
             company = f", with {others} other line{'s' * (others > 1)}" if others else ""
-            said.append(f"{signature(inside[0].node)} runs in {where}{company}.")
+            dearest = signature(inside[0].node)
+            if len(inside) == len(charges) > 1:
+                said.append(f"It all runs in {where}{company}. Its dearest node is {dearest}.")
+            else:
+                said.append(f"{dearest} runs in {where}{company}.")
         if not charges:
             said.append("No work is left here: it was folded, dropped or merged into another line.")
         return said
 
     def left(self, line: Source, charges: Sequence[Charge]) -> list[str]:
-        outside = [c.place.node for c in charges if c.place and not c.place.kernel]
+        in_xla = [c for c in charges if c.place and not c.place.kernel]
+        matters = total_seconds(in_xla) >= _WORTH_TELLING * total_seconds(charges)
+        outside = [c.place.node for c in in_xla if matters and c.place]
         outside = [node for node in outside if node.op != ops.KERNEL]
         declined = [note for note in self._declined.get(line, ()) if outside or not note.region]
         said = [f"{signature(outside[0])} runs in XLA{self._why(outside[0])}."] if outside else []

@@ -65,6 +65,7 @@ class _Sharer:
     def __init__(self, hlo: Hlo, labelled: Labelled, runs: Mapping[str, int]) -> None:
         self.hlo, self.labelled, self.runs = hlo, labelled, runs
         self.machine = current_machine() or _ANY_MACHINE
+        self.order = {place: index for index, place in enumerate(labelled.places)}
         self.planned: dict[Hashable, float] = {}
         self.producer = {value: place for place in labelled.places for value in place.writes}
         self.readers: dict[Value, list[Placed]] = collections.defaultdict(list)
@@ -77,9 +78,9 @@ class _Sharer:
         if not members:
             yield Charge(op, runs, None, seconds)
             return
-        outermost = min(place.trips for place in members) or 1
-        loops = any(place.node.op in ("while", "cond") for place in members)
-        members = [place for place in members if not place.node.bodies] or members
+        outermost = min(members, key=self.order.__getitem__).trips or 1
+        loops = any(place.node.op in ("while", "cond") and not place.kernel for place in members)
+        members = [place for place in members if place.trips and not place.node.bodies] or members
         traffic = self.traffic(members)
         rate = self.machine.seconds_per_byte(sum(traffic.values()))
         weights = [

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from graphlab.measure.reasons import lines_of
 from graphlab.run import Step
 
 DIFF_LINES = 200
-_READABLE = 24
+_READABLE, _IN_SIGHT = 24, 10  # Nodes that can be read with some scrolling, and with none.
 _NEIGHBOURS = 3
 
 
@@ -88,19 +89,22 @@ def _unrelated(old: Sequence[Node], new: Sequence[Node]) -> list[Place]:
     """Neighbouring changes, one by one.
 
     A node keeps its traceback as it is inlined, fused or replaced, which pairs the old with the
-    new. A node with no such counterpart goes with the changed nodes that it is wired to.
+    new. Several calls of one function share tracebacks, and pair up in order. A node with no
+    counterpart goes with the changed nodes that it is wired to.
     """
-    groups = DisjointSet([*old, *new])
-    origins = [{node: _tracebacks(node) for node in side} for side in (old, new)]
-    shared = set.intersection(*(set().union(*side.values()) for side in origins))
-    first: dict[int, Node] = {}
-    for side in origins:
+    groups, paired = DisjointSet([*old, *new]), set[Node]()
+    before, after = _by_traceback(old), _by_traceback(new)
+    for traceback in before.keys() & after.keys():
+        were, are = before[traceback], after[traceback]
+        in_order = zip(were, are, strict=False)
+        for pair in in_order if len(were) == len(are) else itertools.pairwise(were + are):
+            groups.merge(*pair)
+        paired.update(were, are)
+    for side in (old, new):
         producers = {value: node for node in side for value in node.outputs}
-        for node, tracebacks in side.items():
-            for traceback in tracebacks & shared:
-                groups.merge(node, first.setdefault(traceback, node))
+        for node in side:
             for feeder in filter(None, map(producers.get, node.inputs)):
-                if shared.isdisjoint(tracebacks) or shared.isdisjoint(side[feeder]):
+                if node not in paired or feeder not in paired:
                     groups.merge(node, feeder)
     sides: dict[Node, tuple[list[Node], list[Node]]] = {}
     for index, nodes in enumerate((old, new)):
@@ -109,8 +113,14 @@ def _unrelated(old: Sequence[Node], new: Sequence[Node]) -> list[Place]:
     return [Place((a + b)[0].op, tuple(a), tuple(b)) for a, b in sides.values()]
 
 
-def _tracebacks(node: Node) -> set[int]:
-    return {id(inner.source_info.traceback) for inner in Graph((), (node,), ()).walk()}
+def _by_traceback(nodes: Sequence[Node]) -> dict[int, list[Node]]:
+    """Each node, once for every primitive that it is or holds, by that primitive's traceback."""
+    found: dict[int, list[Node]] = {}
+    for node in nodes:
+        for inner in Graph((), (node,), ()).walk():
+            if not inner.bodies:
+                found.setdefault(id(inner.source_info.traceback), []).append(node)
+    return found
 
 
 class _Index:
@@ -178,7 +188,8 @@ class Changes:
     def whole(self) -> Change:
         """The two graphs. Of large ones it draws the first place only, but the diff has all."""
         step, before, after = self.step, self._before, self._after
-        if max(step.nodes_before, step.nodes_after) > _READABLE and self.places:
+        most = _READABLE if len(self.places) > 1 else _IN_SIGHT
+        if max(step.nodes_before, step.nodes_after) > most and self.places:
             first = self.at(self.places[0])
             return dataclasses.replace(
                 first,

@@ -75,6 +75,11 @@ def folded(title: str, html: str) -> str:
     return f"<details>{summary}{html}</details>"
 
 
+def inline(html: str) -> str:
+    """Takes HTML, and lets it stand in a line."""
+    return f'<div style="display:inline-block">{html}</div>'
+
+
 def columns(*cells: str) -> str:
     """Takes HTML, and sets it side by side, or on a narrow page one under another."""
     width = f"width:{99 // len(cells)}%;min-width:{_NARROWEST}px"

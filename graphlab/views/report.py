@@ -15,6 +15,7 @@ from graphlab.views.plots.style import figure
 from graphlab.views.side_by_side import side_by_side
 from graphlab.views.static import to_html
 
+_WIDTH = 9.6  # Inches.
 _STYLE = """
 body { font: 14px system-ui, sans-serif; max-width: 1000px; margin: 2em auto; padding: 0 1em }
 h2 { font-size: 18px; margin: 1.6em 0 0.5em; border-bottom: 1px solid #8886 }
@@ -62,7 +63,9 @@ def report(run: Run, *, times: Comparison | None = None, profile: Profile | None
         raise TypeError(f"A report is of a Run, as from graphlab.O3.run(jaxpr), not of {run!r}.")
     drawings = {"Before": draw(run.original), "After": draw(run.graph, profile=profile)}
     sections = {
-        "Passes": figure([partial(plots.nodes, run), partial(plots.hits, run, top=16)], 9.6, 3.8),
+        "Passes": figure(
+            [partial(plots.nodes, run), partial(plots.hits, run, top=16)], _WIDTH, 3.8
+        ),
         "Measurements": times and to_html(times),
         "Costs": costs(run, times),
         "Profile": profile and to_html(profile),
@@ -83,14 +86,14 @@ def report(run: Run, *, times: Comparison | None = None, profile: Profile | None
     )
 
 
-def costs(run: Run, times: Comparison | None, width: float = 9.6) -> str:
+def costs(run: Run, times: Comparison | None) -> str:
     """Where the nodes and the optimiser's time went, and all that was measured besides latency."""
     html = figure(
-        [partial(plots.nodes, run, by="primitive"), partial(plots.pass_time, run)], width, 3.2
+        [partial(plots.nodes, run, by="primitive"), partial(plots.pass_time, run)], _WIDTH, 3.2
     )
     if times:
         panels = (plots.compile_time, plots.peak_memory, plots.drift)
-        html += figure([partial(panel, times) for panel in panels], width, 2.6)
+        html += figure([partial(panel, times) for panel in panels], _WIDTH, 2.6)
     return html
 
 

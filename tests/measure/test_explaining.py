@@ -42,7 +42,8 @@ def test_each_line_has_its_times_and_what_was_done_or_left():
     assert times == sorted(times, reverse=True)
     power, spectrum = line(record, "** 1.7"), line(record, "eigh")
     assert power.source.line == model.__code__.co_firstlineno + 1
-    assert "-> f32[256,256] runs in a kernel" in " ".join(power.done)
+    assert power.done[-1].startswith("It all runs in a kernel, with ")
+    assert power.done[-1].endswith("-> f32[256,256].")
     assert 0 < power.utilisation <= 1
     assert spectrum.left[0].startswith("eigh(f32[48,48])")
     assert spectrum.left[0].endswith("since no kernel can hold it.")

@@ -39,6 +39,19 @@ def test_any_scope_keeps_its_name(level):
     assert set(profile.by("scope")) == set(names)
 
 
+@pytest.mark.parametrize("trips", [0, 1, 50])
+def test_a_kernels_loops_and_branches_are_charged_for_the_trips_that_they_make(trips):
+    def model(x, count):
+        y = jax.named_scope("once")(jnp.tanh)(x)
+        y = jax.lax.fori_loop(0, count, lambda _, y: jax.named_scope("loop")(jnp.tanh)(y), y)
+        return jax.lax.cond(count < 0, jax.named_scope("never")(jnp.tanh), lambda y: y, y)
+
+    marked = graphlab.kernel(model)
+    seconds = graphlab.profile(marked, jnp.ones((32, 32)), trips, calls=1).by("scope")
+    assert "never" not in seconds
+    assert trips / 2 <= seconds.get("loop", 0) / seconds["once"] <= trips * 2
+
+
 def test_a_function_that_two_layers_share_is_charged_to_each():
     block = jax.jit(lambda x: jnp.tanh(x @ x))
 

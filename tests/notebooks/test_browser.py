@@ -89,12 +89,11 @@ def search_and_open(page, explorer):
     expect(explorer.locator(".gl-viewer-details")).to_contain_text("f32[")
 
     explorer.get_by_role("button", name="Fit").click()
-    part = window.locator("g.op", has_text="nodes:").first
-    name, before = part.get_attribute("id"), part.bounding_box()
+    part = window.locator("g.op", has_text="nodes:").last
+    name = part.get_attribute("id")
     part.click()
     opened = window.locator(f"g.cluster#{name}")
-    expect(opened).to_be_in_viewport()
-    assert opened.bounding_box()["y"] == pytest.approx(before["y"], abs=3)
+    expect(opened.locator("text").first).to_be_in_viewport(ratio=0.99)
 
     before, frame = opened.bounding_box(), window.bounding_box()
     page.mouse.move(frame["x"] + 10, frame["y"] + 100)

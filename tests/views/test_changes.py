@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -103,3 +104,9 @@ def test_neighbouring_changes_that_are_unrelated_are_steps_of_their_own():
 
     step = changes(passes.inline, program)
     assert [[node.op for node in place.new] for place in step.places] == [["max"], ["min"]]
+
+
+def test_calls_of_one_function_from_one_line_are_steps_of_their_own():
+    wave = jax.jit(lambda x: lax.cos(lax.sin(x)))
+    step = changes(passes.inline, lambda x: wave(wave(wave(x))))
+    assert [[node.op for node in place.new] for place in step.places] == [["sin", "cos"]] * 3

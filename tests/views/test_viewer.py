@@ -80,6 +80,6 @@ def test_a_function_is_found_inside_a_kernel_and_described():
     assert {part.node.source.line for part in navigator.matches} == {
         model.__code__.co_firstlineno + 2
     }
-    for fact in ("f32[128,128]", "y = jax.nn.gelu(x @ x)", "% of the call", "Kernel of"):
+    for fact in ("f32[128,128]", "y = jax.nn.gelu(x @ x)", "% of the call", "runs in a kernel"):
         assert fact in details
     assert "<b onclick" not in details

@@ -13,6 +13,7 @@ from matplotlib.colors import to_hex
 
 from graphlab.graph import Captured, Const, Node, Value, ops
 from graphlab.graph.printing import describe_params
+from graphlab.measure.explanation import duration
 from graphlab.views.drawing.outline import Part
 from graphlab.views.drawing.wiring import Box, Frame
 from graphlab.views.markup import ADDED, FOUND, REMOVED, clip, count
@@ -194,9 +195,9 @@ class _Writer:
             lines.append(_grey(f"{count(part.size, 'node')}: {_contents(part)}", 56))
         if time := self.seconds.get(box):
             share, top = time / sum(self.seconds.values()), max(self.seconds.values())
-            fill = to_hex(colormaps["OrRd"](0.5 * time / top))
+            fill = to_hex(colormaps["OrRd"](0.4 * time / top))
             if share >= 0.005:
-                lines.append(_text(f"{1e3 * time:.3g} ms, {share:.0%}"))
+                lines.append(_text(f"{duration(time)}, {share:.0%}"))
         elif paint.seconds is not None:
             fill = "#ffffff"
         marks = sum(inner in paint.marked for inner in part.walk()) if paint.marked else 0

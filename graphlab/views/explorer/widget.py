@@ -196,7 +196,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             return markup.code(self.code)
         if name == "costs":
             table = summaries.timings(found.times) if found.times else markup.note(_HINTS[name])
-            return costs(run, found.times, width=7.2) + table
+            return costs(run, found.times) + table
         record = found.tuning if name == "tune" else found.explanation
         return self._drawn(record) if record else markup.note(_HINTS[name])
 
@@ -218,7 +218,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             "Steps": "Steps" in self._fresh and self.stepper.view.value,
             "Code": markup.code(self.code),
         }
-        charts = "".join(views[name].value for name in _CHARTS)
+        charts = "".join(markup.inline(views[name].value) for name in _CHARTS)
         folds = "".join(markup.folded(title, html) for title, html in pages.items() if html)
         return f"{views['headline'].value}<div>{charts}</div>{folds}"
 

@@ -128,7 +128,8 @@ def ratio_axis(ax: Axes, label: str) -> None:
 
 def figure(panels: Sequence[Panel], width: float, height: float) -> str:
     """The panels as HTML images that share `width` inches, and wrap on a narrow page."""
-    return "".join(_image(panel, width / len(panels), height) for panel in panels)
+    images = "".join(_image(panel, width / len(panels), height) for panel in panels)
+    return f"<div>{images}</div>"
 
 
 def _image(panel: Panel, width: float, height: float) -> str:

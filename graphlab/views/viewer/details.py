@@ -21,7 +21,7 @@ def details(part: Part, seconds: Mapping[Part, float] | None) -> str:
         "Reads": _types(list(node.inputs) if node else free_values(part.nodes)),
         "Gives": _types(list(part.nodes[-1].outputs)),
         "Holds": markup.count(held, "node") if held else "",
-        "Scope": part.scope if node else part.path,
+        "Scope" if node else "Path": part.scope if node else part.path,
         "Time": _time(part, seconds),
         "With": markup.clip(describe_params(node), 300) if node and node.op != ops.KERNEL else "",
     }
@@ -62,5 +62,9 @@ def _kernel(part: Part) -> str:
         return markup.note("Parts of this are kernels." if holds else "XLA compiles this.")
     if not (kernel := marked[0].params.get(ops.KERNEL)):
         return markup.note("It is in a function that graphlab.kernel marks.")
+    count = markup.count(kernel.graph.size, "node")
     schedule = markup.folded("Its schedule", markup.code(summaries.head(kernel.schedule)))
-    return markup.note(f"{repr(kernel)[1:-1]}, by estimate.") + schedule
+    return (
+        markup.note(f"It runs in a kernel of {count}, estimated at {duration(kernel.seconds)}.")
+        + schedule
+    )

@@ -17,7 +17,7 @@ const PAGE = `
 </div>
 <div class="gl-viewer-caption"></div>`;
 
-const HINT = "Click a box to open it; drag or scroll to move; Ctrl+scroll to zoom.";
+const HINT = "Click a box to open it; drag to move; Ctrl+scroll to zoom.";
 const MARGIN = 12;
 const LEGIBLE = 0.75;
 const DRAG = 4; // Pixels. A shorter move is a click.
@@ -64,10 +64,16 @@ class Camera {
     this.pan(x - now.x, y - now.y);
   }
 
-  centre(element) {
+  // Make an element legible, and put it as near to a place as leaves most of it in view.
+  show(element, { x, y }) {
     this.zoom(Math.max(1, LEGIBLE / this.scale));
-    const spare = this.frame.clientHeight - element.getBoundingClientRect().height;
-    this.bring(element, { x: this.frame.clientWidth / 2, y: Math.max(MARGIN, spare / 2) });
+    const { width, height } = element.getBoundingClientRect();
+    const { clientWidth: wide, clientHeight: tall } = this.frame;
+    const half = Math.min(width / 2 + MARGIN, wide / 2);
+    this.bring(element, {
+      x: Math.min(Math.max(x, half), wide - half),
+      y: Math.max(MARGIN, Math.min(y ?? (tall - height) / 2, tall - height - MARGIN)),
+    });
   }
 }
 
@@ -107,10 +113,9 @@ function render({ model, el }) {
       const first = sheet.querySelector("g.op");
       if (first) camera.bring(first, { x: frame.clientWidth / 2, y: Math.min(camera.top(first).y, 80) });
     } else if (selected && (isFresh || scene.move === "centre" || !held)) {
-      camera.centre(selected);
+      camera.show(selected, { x: frame.clientWidth / 2 });
     } else if (selected) {
-      // What was clicked stays where it was, unless the details have just covered that place.
-      camera.bring(selected, { x: Math.min(held.x, frame.clientWidth - 60), y: held.y });
+      camera.show(selected, held);
     } else {
       camera.pan(0, 0);
     }
@@ -156,9 +161,12 @@ function render({ model, el }) {
   };
   frame.onpointercancel = () => (press = null);
   frame.onwheel = (event) => {
+    const zooms = event.ctrlKey || event.metaKey;
+    // Until the drawing is clicked, the wheel goes on scrolling the notebook.
+    if (!zooms && document.activeElement !== frame) return;
     event.preventDefault();
     const { left, top } = frame.getBoundingClientRect();
-    if (!event.ctrlKey && !event.metaKey) return camera.pan(-event.deltaX, -event.deltaY);
+    if (!zooms) return camera.pan(-event.deltaX, -event.deltaY);
     camera.zoom(Math.exp(-event.deltaY / 300), event.clientX - left, event.clientY - top);
   };
   frame.onkeydown = (event) => {
