@@ -153,11 +153,16 @@ class _Index:
     def readers(self, nodes: Sequence[Node]) -> list[Node]:
         return [user for node in nodes for v in node.outputs for user in self.flat.users(v)]
 
-    def find(self, nodes: Iterable[Node], besides: Iterable[Node]) -> list[Node]:
-        """This graph's versions of the first few of `nodes`."""
+    def find(self, nodes: Iterable[Node], besides: Sequence[Node]) -> list[Node]:
+        """This graph's versions of the first few of `nodes`.
+
+        A rule may have seen the nodes of a fused op, whose results then stand for that op.
+        """
         taken = set(map(_identity, besides))
+        results = {value for node in besides for value in node.outputs}
         keys = dict.fromkeys(map(_identity, nodes))
-        return [self.nodes[k] for k in keys if k in self.nodes and k not in taken][:_NEIGHBOURS]
+        found = (self.nodes[key] for key in keys if key in self.nodes and key not in taken)
+        return [node for node in found if results.isdisjoint(node.outputs)][:_NEIGHBOURS]
 
 
 class Changes:

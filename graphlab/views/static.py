@@ -101,7 +101,7 @@ def _comparison(times: Comparison) -> str:
     table = summaries.timings(times)
     if versions < 2:
         return table
-    chart = figure([partial(plots.latency, times)], min(6.4, 2.4 + 0.7 * versions), 2.7)
+    chart = figure([partial(plots.latency, times)], min(4.8, 2.4 + 0.7 * versions), 2.7)
     return chart + (markup.folded("Table", table) if versions > 6 else table)
 
 

@@ -110,3 +110,9 @@ def test_calls_of_one_function_from_one_line_are_steps_of_their_own():
     wave = jax.jit(lambda x: lax.cos(lax.sin(x)))
     step = changes(passes.inline, lambda x: wave(wave(wave(x))))
     assert [[node.op for node in place.new] for place in step.places] == [["sin", "cos"]] * 3
+
+
+def test_a_rewrite_that_saw_through_fused_ops_does_not_show_them_twice():
+    graph = graph_of(lambda x: jnp.tanh(jnp.tanh(x @ x) @ x), jnp.ones((256, 256)))
+    step = Changes(next(s for s in graphlab.O3.run(graph).steps if s.name == "compile_kernels"))
+    assert sorted(titles(drawings(step.at(*step.places))[0])) == ["dot_general"] * 2 + ["tanh"] * 2

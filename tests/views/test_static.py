@@ -1,3 +1,4 @@
+import dataclasses
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -8,7 +9,7 @@ from IPython.core.formatters import DisplayFormatter
 
 import graphlab
 from graphlab.views import save_report
-from tests.views.programs import HOSTILE, graph_of, pictures
+from tests.views.programs import HOSTILE, X, graph_of, pictures
 from tests.views.records import EXPERIMENT, PROFILE, TIMES, TUNING
 
 # What JupyterLab keeps of an untrusted output, and all that a view needs.
@@ -60,6 +61,11 @@ RECORDS = {
     "timing": (lambda: TIMES["2"], 1, "1 [0.9, 1.1] ms"),
     "comparison": (lambda: TIMES, 1, "4.00 [4.00, 4.00]"),
     "profile": (lambda: PROFILE, 2, "75%"),
+    "explanation": (
+        lambda: graphlab.explain(program, X, pipeline=PIPELINE, turns=6, turn_seconds=0),
+        0,
+        HOSTILE,
+    ),
     "experiment": (lambda: EXPERIMENT, 1, "failed"),
     "tuning": (lambda: TUNING, 1, "no gain"),
 }
@@ -76,6 +82,13 @@ def test_a_record_displays_itself_without_trust_or_a_kernel(kind):
     assert page.tags <= SAFE
     assert {name for name, _ in page.attributes} <= {"style", "src", "alt", "class"}
     assert [ElementTree.fromstring(svg).tag[-3:] for svg in pictures(html)] == ["svg"] * images
+
+
+def test_a_name_in_any_script_is_left_to_the_browsers_fonts():
+    op = dataclasses.replace(PROFILE.ops[0], scope="编码器 $a$")
+    html = dataclasses.replace(PROFILE, ops=(op, PROFILE.ops[1]))._repr_mimebundle_()["text/html"]
+    assert "编码器 $a$" in ElementTree.fromstring(pictures(html)[1]).itertext()
+    assert html.startswith('<div class="mathjax_ignore">')
 
 
 def test_a_run_that_hit_its_limit_says_so():

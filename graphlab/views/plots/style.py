@@ -1,7 +1,9 @@
 """What the plots have in common."""
 
+import contextlib
 import functools
 import io
+import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -55,9 +57,19 @@ def fonts_for(*texts: str) -> list[str]:
 
 @functools.cache
 def _font_with(character: str) -> str | None:
-    upright = (f for f in font_manager.fontManager.ttflist if f.style == "normal")
+    upright = (font for font in _installed_fonts() if font.style == "normal")
     real = (font for font in upright if not font.name.startswith("Last Resort"))
     return next((font.name for font in real if ord(character) in _characters(font.fname)), None)
+
+
+@functools.cache
+def _installed_fonts() -> list[font_manager.FontEntry]:
+    """matplotlib keeps the list that it made on its first run, which lacks any later font."""
+    manager = font_manager.fontManager
+    for file in sorted({*font_manager.findSystemFonts()} - {f.fname for f in manager.ttflist}):
+        with contextlib.suppress(OSError, RuntimeError, NotImplementedError):  # It cannot use all.
+            manager.addfont(file)
+    return [font for font in manager.ttflist if os.path.exists(font.fname)]
 
 
 @functools.cache
