@@ -204,13 +204,13 @@ def pipeline(
 
 
 def as_pipeline(given: Any) -> Pipeline:
-    """A pipeline for a pipeline or a single pass."""
+    """A pipeline for a pipeline, or for a single pass, which then runs once."""
     if isinstance(given, Pipeline):
         return given
     if isinstance(given, str | list | tuple):
         fix = f"graphlab.{given}" if isinstance(given, str) else "graphlab.pipeline([...])"
         raise TypeError(f"pipeline takes a Pipeline, not a {type(given).__name__}: write {fix}.")
-    return pipeline([given])
+    return stages([given], name="pipeline")
 
 
 def stages(passes: Iterable[Pass], *, name: str = "stages") -> Pipeline:

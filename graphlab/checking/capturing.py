@@ -29,11 +29,13 @@ class Values(Displayed, Mapping[Node, tuple[Any, ...]]):
     """What `capture` gives: for each node of `graph` that was picked and ran, a tuple of arrays.
 
     `steps[node]` has a row for each time that the node ran, with the step of each loop around it.
+    `results` are the program's own, flattened.
     """
 
     graph: Graph
     arrays: Mapping[Node, tuple[Any, ...]]
     steps: Mapping[Node, np.ndarray[Any, Any]]
+    results: Sequence[Any]
 
     def __getitem__(self, node: Node) -> tuple[Any, ...]:
         if node not in self.arrays:
@@ -108,7 +110,7 @@ def values_of(
         to_host(runs[node].__setitem__, steps, arrays)
         return False
 
-    watch(graph, args, runs, keep)
+    results = watch(graph, args, runs, keep)
     arrays, steps = {}, {}
     for node in [node for node in nodes if runs[node]]:
         rows = runs.pop(node)
@@ -118,4 +120,4 @@ def values_of(
         shape = grid if math.prod(grid) == len(order) else (len(order),)
         columns = zip(*(rows[step] for step in order), strict=True)
         arrays[node] = tuple(gathered(column, shape) for column in columns)
-    return Values(graph, arrays, steps)
+    return Values(graph, arrays, steps, results)

@@ -1,5 +1,7 @@
 """A function, a module, a jaxpr or a graph, with its arguments, as a graph and flat arrays."""
 
+import functools
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,10 +9,13 @@ import jax
 import jax.numpy as jnp
 
 from graphlab.checking.calls import Call
-from graphlab.graph import Graph, compat
+from graphlab.graph import Graph, Hit, compat
 from graphlab.graph.importing import as_graph
-from graphlab.pipeline import as_pipeline
+from graphlab.pipeline import Pipeline, as_pipeline
 from graphlab.run import Run
+
+Applied = tuple[Graph, Sequence[Any]]
+"""A graph, and the arrays for its inputs."""
 
 
 def graph_of(fn: Any, /, *args: Any, **options: Any) -> Graph:
@@ -35,9 +40,7 @@ def as_program(program: Any, caller: str) -> Graph:
     return program.graph if isinstance(program, Run) else as_graph(program, caller)
 
 
-def applied(
-    program: Any, args: Sequence[Any], options: Mapping[str, Any]
-) -> tuple[Graph, Sequence[Any]]:
+def applied(program: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Applied:
     """The graph of a call, and the arrays for its inputs. `pipeline=` optimises the graph."""
     options = dict(options)
     passes = options.pop("pipeline", None)
@@ -49,6 +52,41 @@ def applied(
     graph, flat = as_program(program, ""), jax.tree.leaves(args)
     check_arguments(graph, flat)
     return graph if passes is None else as_pipeline(passes)(graph, **options), flat
+
+
+def two_versions(
+    before: Any, after: Any, args: Sequence[Any], options: Mapping[str, Any], *, runs: bool = True
+) -> tuple[Applied, Applied, tuple[Hit, ...]]:
+    """Two programs, or a program and what a pass makes of it, and the rewrites between them.
+
+    Unless they are to be run, jaxprs and graphs need no arguments.
+    """
+
+    def version(program: Any) -> Applied:
+        if is_traced(program) and not runs:
+            return as_program(program, ""), ()
+        if not is_traced(program) and not callable(program):
+            kind = type(program).__name__
+            raise TypeError(f"A version is a function, module, jaxpr or graph, not a {kind}.")
+        return applied(program, args, {} if is_traced(program) else options)
+
+    if not _is_pass(after):
+        return version(before), version(after), after.rewrites if isinstance(after, Run) else ()
+    if is_traced(before):
+        (graph, flat), device = version(before), options.get("device")
+        run = as_pipeline(after).run(graph, device=device)
+    else:
+        call = Call(before, args, options)
+        run, flat = call.run(after), call.args
+    return (run.original, flat), (run.graph, flat), run.rewrites
+
+
+def _is_pass(item: Any) -> bool:
+    """A plain function counts as a pass if its first parameter is called `graph`."""
+    if isinstance(item, Pipeline) or hasattr(item, "rules"):
+        return True
+    is_function = inspect.isfunction(item) or isinstance(item, functools.partial)
+    return is_function and next(iter(inspect.signature(item).parameters), "") == "graph"
 
 
 def check_arguments(graph: Graph, args: Sequence[Any]) -> None:

@@ -1,7 +1,7 @@
 """The cheap check that follows every pass."""
 
 from graphlab.graph.graph import Graph
-from graphlab.graph.values import Captured
+from graphlab.graph.values import Captured, Value
 
 
 def check_structure(graph: Graph, sound: set[Graph]) -> None:
@@ -12,6 +12,7 @@ def check_structure(graph: Graph, sound: set[Graph]) -> None:
             if value not in defined and not isinstance(value, Captured):
                 raise ValueError(
                     f"`{node.op}` at {node.source} reads a {value} that nothing before it computes"
+                    + _whereabouts(graph, value)
                 )
         if not defined.isdisjoint(node.outputs):
             raise ValueError(f"the result of `{node.op}` at {node.source} is computed twice")
@@ -22,7 +23,18 @@ def check_structure(graph: Graph, sound: set[Graph]) -> None:
                 sound.add(body)
     for index, value in enumerate(graph.outputs):
         if value not in defined and not isinstance(value, Captured):
-            raise ValueError(f"nothing computes output {index}")
+            raise ValueError(f"nothing computes output {index}{_whereabouts(graph, value)}")
+
+
+def _whereabouts(graph: Graph, value: Value) -> str:
+    """Where a value that is out of reach lives, and what to do about it."""
+    for owner in graph.walk():
+        if any(body.producer(value) or value in body.inputs for body in owner.bodies):
+            return (
+                f". That value exists only inside the `{owner.op}` at {owner.source}: read it "
+                "with graphlab.capture, or edit that body with graph.map or @recursive"
+            )
+    return ". If it is from inside a loop or a call, graphlab.capture can read it"
 
 
 def check_interface(before: Graph, after: Graph) -> None:

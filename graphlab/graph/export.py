@@ -8,6 +8,7 @@ import jax
 from jax.extend import core as jex
 
 from graphlab.graph import calls, compat, ops, scopes
+from graphlab.graph.checking import check_structure
 from graphlab.graph.editing import in_scope
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Node
@@ -19,7 +20,11 @@ _jaxprs: weakref.WeakKeyDictionary[Graph, compat.Jaxpr] = weakref.WeakKeyDiction
 
 def to_jaxpr(graph: Graph) -> compat.Jaxpr:
     if graph not in _jaxprs:
-        _jaxprs[graph] = _jaxpr(graph)
+        try:
+            _jaxprs[graph] = _jaxpr(graph)
+        except KeyError:
+            check_structure(graph, set())  # It names the value that is out of reach.
+            raise
     return _jaxprs[graph]
 
 

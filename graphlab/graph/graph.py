@@ -82,7 +82,21 @@ class Graph(Displayed):
 
         return map_nodes(self, fn)
 
+    def extract(self, scope: str) -> Graph:
+        """The nodes under a path, as a graph: what they read from the rest, to what it reads.
+
+        A part of a loop's body is one step of it. `graphlab.extract` also gives real inputs.
+
+        >>> model = lambda x: jax.named_scope("wave")(jnp.sin)(x + 1) * 2
+        >>> Graph.from_jaxpr(jax.make_jaxpr(model)(0.0)).extract("wave").nodes
+        (<sin(f32[]) -> f32[]>,)
+        """
+        from graphlab.graph.extracting import Cut
+
+        return Cut(self, scope).part
+
     def replace(self, **changes: Any) -> Graph:
+        """A graph like this one, with other `nodes`, `inputs` or `outputs`."""
         return dataclasses.replace(self, **changes)
 
     def with_notes(self, notes: Iterable[Note]) -> Graph:
@@ -108,6 +122,13 @@ class Graph(Displayed):
 
     def returns(self, value: Value) -> bool:
         return value in self._returned
+
+    def body_of(self, node: Node) -> Graph:
+        """This graph, or the body in it, of which `node` is one of the own nodes."""
+        for graph in (self, *(body for outer in self.walk() for body in outer.bodies)):
+            if node in graph.position:
+                return graph
+        raise ValueError(f"{node!r} at {node.source} is a node of another graph.")
 
     def is_constant(self, value: Value) -> bool:
         """Whether `value` is a constant, or computed from constants alone."""
@@ -144,6 +165,13 @@ class Graph(Displayed):
     def ops(self) -> frozenset[str]:
         """The ops of this graph's own nodes."""
         return frozenset({node.op for node in self.nodes})
+
+    @cached
+    def scopes(self) -> tuple[str, ...]:
+        """Every path that `extract` takes, in running order."""
+        paths = (node.scope.split("/") for node in self.walk() if node.scope)
+        outer = ("/".join(path[: n + 1]) for path in paths for n in range(len(path)))
+        return tuple(dict.fromkeys(outer))
 
     @cached
     def has_effects(self) -> bool:

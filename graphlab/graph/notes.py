@@ -38,10 +38,14 @@ class Hit(Note):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Declined(Note):
-    """A match that was left alone, and why. `region` has its nodes, if it spans several."""
+    """A match that was left alone, and why.
+
+    `region` has the nodes of a kernel that was not made, and `matched` those of a pattern.
+    """
 
     reason: str
     region: tuple[Node, ...] = ()
+    matched: tuple[Node, ...] = ()
 
     def __repr__(self) -> str:
         return f"{self.rule} declined at {self.source}: {self.reason}"

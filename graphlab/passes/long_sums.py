@@ -115,4 +115,4 @@ def in_short_sums(product: Callable[..., Any], x: Any, y: Any, dimension_numbers
 
     if not _adds_one_by_one(x, y, numbers):
         return whole(x, y)
-    return with_derivative_of(whole, in_blocks, own_value=True)(x, y)
+    return with_derivative_of(whole, in_blocks)(x, y)

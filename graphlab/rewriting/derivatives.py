@@ -11,17 +11,17 @@ from graphlab.graph.node import OriginalDerivative
 
 
 def with_derivative_of(
-    original: Callable[..., Any], fast: Callable[..., Any], *, own_value: bool = False
+    original: Callable[..., Any], fast: Callable[..., Any], *, own_value: bool = True
 ) -> Callable[..., Any]:
     """`fast`, differentiated as `original` is: for ties, kinks, or a slow derivative.
 
     Both take the same arrays by position. Only perturbed arguments are differentiated, since a
-    zero tangent times an infinite slope would be NaN. Under a derivative the value comes from
-    `original` too, unless `own_value`.
+    zero tangent times an infinite slope would be NaN. Under a derivative the value still comes
+    from `fast`; with `own_value=False` it comes from `original`, and `fast` does not run.
 
     >>> step = with_derivative_of(lambda x: x, jnp.round)
-    >>> float(step(1.4)), float(jax.grad(step)(1.4))
-    (1.0, 1.0)
+    >>> [float(y) for y in jax.value_and_grad(step)(1.4)]
+    [1.0, 1.0]
     """
 
     @jax.custom_jvp

@@ -1,14 +1,15 @@
 """The place where a rule came closest to firing."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from graphlab.graph import Graph, Node, Source
+from graphlab.graph import Declined, Graph, Hit, Node, Note, Source, current_target
 from graphlab.graph.nesting import inline_everywhere, inside
+from graphlab.rewriting.driver import rewrite
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.matcher import Matcher, State
 from graphlab.rewriting.patterns import AnyOf, Op, Pattern
-from graphlab.rewriting.rules import Decline, Rule
+from graphlab.rewriting.rules import NO_MATCH, Rule
 from graphlab.rewriting.sweep import first_match
 from graphlab.rewriting.traced import TracedPattern
 
@@ -24,6 +25,7 @@ class Miss:
     matched: tuple[Node, ...]
     reason: str
     progress: tuple[int, ...] = ()
+    fired: bool = False
 
     @property
     def source(self) -> Source:
@@ -37,9 +39,30 @@ class Miss:
 
 
 def nearest_miss(rule: Rule, graph: Graph) -> Miss:
-    """The furthest that `rule` gets anywhere in `graph`."""
+    """What `rewrite([rule])` notes about `graph`, or else the furthest that the rule gets in it."""
+    if rule.platform not in (None, platform := current_target().platform):
+        return Miss(rule.name, None, (), f"it is for a {rule.platform}, and this is a {platform}")
+    if found := noted(rule.name, rewrite([rule])(graph.with_notes(())).notes):
+        return found
     absent = Miss(rule.name, None, (), f"there is no `{'` or `'.join(sorted(rule.roots))}`")
     return max([absent, *_misses(rule, inline_everywhere(graph))], key=lambda miss: miss.progress)
+
+
+def noted(rule: str, notes: Iterable[Note]) -> Miss | None:
+    """The rule's first hit among the notes, or else the longest match that it declined."""
+    misses = []
+    for note in (note for note in notes if note.rule == rule):
+        if isinstance(note, Hit):
+            nodes = note.before or (note.node,)
+            return Miss(rule, note.node, nodes, "it fires here", (_FIRES,), fired=True)
+        if isinstance(note, Declined):
+            misses.append(_declined(note))
+    return max(misses, key=lambda miss: miss.progress, default=None)
+
+
+def _declined(note: Declined) -> Miss:
+    nodes, reason = note.matched or (note.node,), f"it declined because {note.reason}"
+    return Miss(note.rule, note.node, nodes, reason, (_DECLINED, len(nodes)))
 
 
 def _misses(rule: Rule, graph: Graph) -> Iterator[Miss]:
@@ -64,15 +87,10 @@ def _at_root(rule: Rule, graph: Graph, node: Node) -> list[Miss]:
         misses.append(Miss(rule.name, node, state.nodes or (node,), why(), progress))
 
     found = first_match(rule, Matcher(graph, note), node, every_refusal=True)
-    if isinstance(found, Match) and not found.rule.kind and not found.state.spare:
-        code = found.code({})
-        found = (found, code) if isinstance(code, Decline) else found
-    if isinstance(found, Match):
-        reason = "it fires here, unless a longer match or an earlier pass takes these nodes"
-        return [Miss(rule.name, node, found.state.nodes, reason, (_FIRES,))]
+    if isinstance(found, Match):  # It has not fired, so its replacement must have refused.
+        found = found, NO_MATCH
     if found:
-        nodes, reason = found[0].state.nodes, f"it declined because {found[1].reason}"
-        return [Miss(rule.name, node, nodes, reason, (_DECLINED, len(nodes)))]
+        return [_declined(found[0].declined(found[1].reason))]
     return misses
 
 

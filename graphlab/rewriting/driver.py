@@ -8,6 +8,7 @@ from graphlab.graph.nesting import inline_everywhere, is_open
 from graphlab.rewriting.rules import KEEP, Rule
 from graphlab.rewriting.screening import Screen
 from graphlab.rewriting.sweep import peephole_sweep, sweep
+from graphlab.rewriting.traced import TracedPattern
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -84,4 +85,7 @@ def rewrite(
                 f"{getattr(rule, '__name__', rule)!r} is not a rule. Decorate the replacement "
                 "with @graphlab.rule(pattern)."
             )
+        if peephole and isinstance(rule.pattern, TracedPattern):
+            if len(rule.pattern.outlines[0]) > 1:
+                raise ValueError(f"`{rule.name}` has several results: leave out peephole=True.")
     return Rewrite(rules, name, peephole, enter)

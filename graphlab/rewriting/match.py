@@ -50,6 +50,14 @@ class Match:
         return tuple(dict.fromkeys((*self.state.nodes, *self.state.between)))
 
     @cached
+    def operands(self) -> list[Value]:
+        """What the replacement may read."""
+        named = {name: self.state.bound.get(name) for name in self.rule.names} | {**self.extra}
+        bound = [leaf.value for leaf in _leaves([*named.values()]) if isinstance(leaf, Operand)]
+        made = {value for node in self.nodes for value in node.outputs}
+        return bound + [v for node in self.nodes for v in node.inputs if v not in made]
+
+    @cached
     def site(self) -> str:
         """Names this match and any other of the same shapes, alike in every process."""
         if not self.rule.pick:
@@ -61,7 +69,8 @@ class Match:
     def declined(self, reason: str) -> Declined:
         """A note; it offers the rule's forms only if the guard found them to be right."""
         forms = tuple(self.rule.forms) if self.form == KEEP else ()
-        return Declined(self.rule.name, self.root, reason, site=self.site, forms=forms)
+        name, nodes = self.rule.name, self.state.nodes
+        return Declined(name, self.root, reason, matched=nodes, site=self.site, forms=forms)
 
     def check(self) -> Decline | None:
         """Ask the guard."""

@@ -1,7 +1,7 @@
 """One sweep of rules over a graph: find every match, keep the longest, rebuild once."""
 
 import functools
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from graphlab.graph.scratch import within_memory
 from graphlab.rewriting.match import Match
 from graphlab.rewriting.matcher import Matcher, Site
 from graphlab.rewriting.operands import Operand
+from graphlab.rewriting.ordering import Dependences
 from graphlab.rewriting.rules import NO_MATCH, Decline, Rule
 from graphlab.rewriting.screening import Screen
 
@@ -19,24 +20,29 @@ Code = tuple[Graph, list[Value]]
 _PEEPHOLE_FUEL = 16
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     match: Match
     code: Code | None  # None for a fusion, whose code is the match itself.
 
 
 def first_match(
-    rule: Rule, matcher: Matcher, node: Node, *, every_refusal: bool = False
+    rule: Rule,
+    matcher: Matcher,
+    node: Node,
+    *,
+    every_refusal: bool = False,
+    veto: Callable[[Match], Decline | None] = lambda match: None,
 ) -> Match | tuple[Match, Decline] | None:
     """The rule's first acceptable match at `node`, else the first refusal worth reporting."""
     refusal = None
     for state, roots in rule.matches(matcher, node):
         match = Match(rule, matcher.graph, state, roots)
-        if state.spare and not _needs_regrouping(match):
+        if state.spare and not needs_regrouping(match):
             continue
         verdict = match.check() or match.choose()
         if not verdict and not rule.shares and isinstance(matcher.graph, Graph):
             verdict = match.escape(matcher.graph)
-        if not verdict:
+        if not (verdict := verdict or veto(match)):
             return match
         if refusal is None and (every_refusal or verdict is not NO_MATCH) and not state.spare:
             refusal = match, verdict
@@ -57,21 +63,32 @@ def sweep(graph: Graph, screen: Screen, *, regroup: bool = True) -> Graph:
                 refusals.append(found)
 
     claimed: set[Node] = set()
-    plans: dict[Node, _Plan] = {}
+    plans: list[Plan] = []
     cache: dict[Hashable, Any] = {}
+    dependences = Dependences(graph)
+
+    def obstacle(match: Match) -> Decline | None:
+        if not claimed.isdisjoint([*match.roots, *match.state.nodes]):
+            return NO_MATCH
+        code = in_a_cycle(match, dependences) or _code(match, cache)
+        return code if isinstance(code, Decline) else None
+
     for match in sorted(matches, key=_length, reverse=True):
-        own = [node for node in match.state.nodes if not graph.is_constant(node.outputs[0])]
-        own = [*match.roots] if match.rule.shares else [*own, *match.roots]
-        if not claimed.isdisjoint([*own, *match.state.nodes]):
-            continue
-        code = None if match.rule.kind or match.state.spare else match.code(cache)
-        place = code if isinstance(code, Decline) else _place(graph, match, code, plans)
-        if isinstance(place, Decline):
-            refusals += [(match, place)] * (place is not NO_MATCH)
-            continue
+        if verdict := obstacle(match):
+            # The first of several roots may go with other nodes instead.
+            retries = len(match.roots) > 1 and match.root not in claimed
+            other = retries and first_match(match.rule, matcher, match.root, veto=obstacle)
+            if not isinstance(other, Match):
+                refusals += [(match, verdict)] * (verdict is not NO_MATCH)
+                continue
+            match = other
+        inner = () if match.rule.shares else match.state.nodes
+        claimed.update(match.roots, (n for n in inner if not graph.is_constant(n.outputs[0])))
+        if len(match.roots) > 1:
+            dependences.join(match.roots, match.operands)
+        code = _code(match, cache)
         assert not isinstance(code, Decline)
-        claimed.update(own)
-        plans[place] = _Plan(match, code)
+        plans.append(Plan(match, code))
 
     declined = [m.declined(verdict.reason) for m, verdict in refusals if m.root not in claimed]
     graph = graph.with_notes((*graph.notes, *declined))
@@ -80,58 +97,55 @@ def sweep(graph: Graph, screen: Screen, *, regroup: bool = True) -> Graph:
     # These are the forms that store what XLA would have fused.
     sites = {
         plan.match.root: plan.match.rule.name
-        for plan in plans.values()
+        for plan in plans
         if plan.match.rule.pick or plan.match.rule.single_device
     }
 
     def rewritten(chosen: Collection[Node]) -> Graph:
         refused = sites.keys() - chosen
-        return _rebuilt(graph, {at: p for at, p in plans.items() if p.match.root not in refused})
+        return rebuilt(graph, [plan for plan in plans if plan.match.root not in refused])
 
     result = within_memory(graph, sites, rewritten)
-    if any(plan.match.state.spare for plan in plans.values()):
+    if any(plan.match.state.spare for plan in plans):
         return sweep(result, screen, regroup=False)
     return result
 
 
-def _rebuilt(graph: Graph, plans: Mapping[Node, _Plan]) -> Graph:
-    builder = Builder(graph)
-    replaced = {root for plan in plans.values() for root in plan.match.roots}
-    matched = {node for plan in plans.values() for node in plan.match.nodes}
+def _code(match: Match, cache: dict[Hashable, Any]) -> Code | Decline | None:
+    return None if match.rule.kind or match.state.spare else match.code(cache)
+
+
+def in_a_cycle(match: Match, dependences: Dependences) -> Decline | None:
+    """Decline a match with several roots if one of them cannot exist before another has run."""
+    first = dependences.cycle(match.roots, match.operands) if len(match.roots) > 1 else None
+    if first is None:
+        return None
+    return Decline(f"one of its results depends on another, that of `{first.op}` at {first.source}")
+
+
+def rebuilt(graph: Graph, plans: Sequence[Plan]) -> Graph:
+    """`graph` with these plans carried out, less the matched nodes that nothing else needs."""
+    builder, nodes = Builder(graph), graph.nodes
+    at = {plan.match.root: plan for plan in plans}
+    matched = {node for plan in plans for node in plan.match.nodes}
+    if any(len(plan.match.roots) > 1 for plan in plans):
+        dependences = Dependences(graph)
+        for match, _ in plans:
+            dependences.join(match.roots, [v for v in match.operands if v not in match.outputs])
+        nodes = tuple(dependences.order())
     leftovers = set()
-    for node in graph.nodes:
-        if node not in replaced:
-            kept = builder.keep(node)
-            if node in matched:
-                leftovers.add(kept)
-        if node in plans:
-            apply(builder, *plans[node])
+    for node in nodes:
+        if node in at:
+            apply(builder, *at[node])
+        elif node in matched:
+            leftovers.add(builder.keep(node))
+        else:
+            builder.keep(node)
     return drop_unused(builder.finish(), leftovers)
 
 
 def _length(match: Match) -> tuple[int, bool]:
     return len(set(match.state.nodes)) - len(match.state.spare), not match.state.spare
-
-
-def _place(
-    graph: Graph, match: Match, code: Code | None, taken: Mapping[Node, Any]
-) -> Node | Decline:
-    """The node after which a match's replacement has its operands and precedes its readers."""
-    if len(match.roots) == 1:
-        return match.root if match.root not in taken else NO_MATCH
-    inside, position = set(match.nodes), graph.position
-    operands = [value for node in inside for value in node.inputs] + (code[1] if code else [])
-    sources = [n for n in map(graph.producer, operands) if n and n not in inside]
-    place = max([min(match.roots, key=position.__getitem__), *sources], key=position.__getitem__)
-    if code and any(graph.producer(value) in inside for value in code[1]):
-        place = max(inside, key=position.__getitem__)
-    for value in match.outputs:
-        for reader in graph.users(value):
-            if reader not in inside and position[reader] <= position[place]:
-                return Decline(
-                    f"`{reader.op}` at {reader.source} reads one result before the other can exist"
-                )
-    return place if place not in taken else NO_MATCH
 
 
 def apply(builder: Builder, match: Match, code: Code | None) -> None:
@@ -168,7 +182,7 @@ def _needed(nodes: Sequence[Node], outputs: tuple[Value, ...]) -> tuple[Node, ..
     return drop_unused(Graph((), tuple(nodes), outputs)).nodes
 
 
-def _needs_regrouping(match: Match) -> bool:
+def needs_regrouping(match: Match) -> bool:
     """Whether the matched terms are not already a bracket of their own further up."""
     terms = {site.value for site in match.state.used}
     root = match.root

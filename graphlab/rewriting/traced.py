@@ -198,26 +198,38 @@ def _aval(operand: Operand) -> Any:
 def _match_all(
     matcher: Matcher, outputs: Outputs, node: Node, state: State, regroup: bool
 ) -> Iterator[tuple[State, tuple[Node, ...]]]:
-    """Match the first output at `node`, and each other one among the readers of what it bound."""
-    first, *others = outputs
-    for found in matcher.at(first, node, state, regroup=regroup and not others):
-        if not others:
-            yield found, (node,)
-            continue
-        for candidate in _downstream(matcher.graph, found, len(list(others[0].walk()))):
-            if candidate is not node:
-                for whole, roots in _match_all(matcher, tuple(others), candidate, found, False):
-                    yield whole, (node, *roots)
+    """Match the first output at `node`, and each other one at a node of its own."""
+
+    def rest(state: State, roots: tuple[Node, ...]) -> Iterator[tuple[State, tuple[Node, ...]]]:
+        if len(roots) == len(outputs):
+            yield state, roots
+            return
+        pattern = outputs[len(roots)]
+        for other in _possible_roots(matcher.graph, pattern, state, roots):
+            for found in matcher.at(pattern, other, state):
+                yield from rest(found, (*roots, other))
+
+    for found in matcher.at(outputs[0], node, state, regroup=regroup and len(outputs) == 1):
+        yield from rest(found, (node,))
 
 
-def _downstream(graph: Any, state: State, depth: int) -> list[Node]:
-    values = [bound.value for bound in state.bound.values() if isinstance(bound, Operand)]
-    found: dict[Node, None] = {}
-    for _ in range(2 * depth):
-        readers = [n for v in values for n in graph.users(v)[:_MAX_SEARCH] if n not in found]
-        found.update(dict.fromkeys(readers[: _MAX_SEARCH - len(found)]))
-        values = [value for reader in readers if reader in found for value in reader.outputs]
-    return list(found)
+def _possible_roots(
+    graph: Any, pattern: Pattern, state: State, taken: Sequence[Node]
+) -> list[Node]:
+    """Where a further output might end: below the arrays that it shares, the nearest first."""
+    bound = (state.bound.get(name) for name in pattern.names())
+    values = [operand.value for operand in bound if isinstance(operand, Operand)]
+    parts = [part.ops for part in pattern.walk() if isinstance(part, Placed)]
+    passable = ops.VIEWS.union({"convert_element_type"}, *parts)
+    found = set() if values else set(graph.nodes)
+    for _ in range(3 * len(parts)):  # Views may stand between any two of its ops.
+        readers = {n for v in values for n in graph.users(v) if n.op in passable} - found
+        found |= readers
+        values = [value for reader in readers for value in reader.outputs]
+    ends, here = pattern.roots(), graph.position[taken[0]]
+    roots = sorted(graph.position[n] for n in found if n.op in ends and n not in taken)
+    nearest = sorted(roots, key=lambda place: abs(place - here))[:_MAX_SEARCH]
+    return [graph.nodes[place] for place in nearest]
 
 
 class _Reader:

@@ -5,6 +5,7 @@ from graphlab.studies.experiments import experiment, rerun
 from graphlab.studies.files import load, save
 from graphlab.studies.quantizing import Quantization, calibrate, quantize
 from graphlab.studies.results import Experiment, Failure, Plan, Result
+from graphlab.studies.superoptimizer import superoptimize
 from graphlab.studies.tuning import Trial, Tuning, search, tune
 
 __all__ = [
@@ -25,5 +26,6 @@ __all__ = [
     "rerun",
     "save",
     "search",
+    "superoptimize",
     "tune",
 ]

@@ -67,11 +67,16 @@ def save(path: File, kind: Format, record: Any) -> None:
 
 def load(path: File, *formats: Format) -> Any:
     """Read what `save` wrote. Whatever is wrong with the file is a `ValueError` that names it."""
+    kinds, data = {each.name: each for each in formats}, Path(path).read_bytes()
     try:
-        content = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+        content = json.loads(data, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
+        if not _looks_saved(data):
+            raise ValueError(
+                f"{path} is not a {' or '.join(kinds)} file, which is JSON. An exported model "
+                "loads with jax.export.deserialize, and a saved report opens in a browser."
+            ) from None
         raise ValueError(f"{path} is damaged: it is not valid JSON ({error}).") from error
-    kinds = {each.name: each for each in formats}
     kind = content.pop("format", None) if isinstance(content, dict) else None
     if not isinstance(kind, str) or kind not in kinds:
         raise ValueError(f"{path} is not a {' or '.join(kinds)} file: its 'format' is {kind!r}.")
@@ -88,6 +93,12 @@ def load(path: File, *formats: Format) -> Any:
         return kinds[kind].from_first(record) if version == 1 else record
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def _looks_saved(data: bytes) -> bool:
+    """Whether a file begins as `save` begins one, for as far as it goes."""
+    start, ours = b"".join(data[:200].split()).strip(b"\0"), b'{"format":"graphlab.'
+    return start.startswith(ours) or ours.startswith(start)
 
 
 def _encode(value: Any) -> Any:

@@ -88,3 +88,10 @@ def test_a_damaged_file_names_the_cause(path, old, new, cause):
     path.write_text(path.read_text().replace(old, new, 1))
     with pytest.raises(ValueError, match=f"record.json.*{cause}"):
         graphlab.load(path)
+
+
+@pytest.mark.parametrize("content", [b"<!doctype html>", b"\x14\0\0\0\xff\xfe", b'{"a": 1}\n{}'])
+def test_a_file_of_another_kind_is_not_called_damaged(path, content):
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=r"is not a graphlab\.experiment or graphlab\.pipeline"):
+        graphlab.load(path)

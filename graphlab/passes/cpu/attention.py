@@ -63,7 +63,9 @@ def _form(block_bytes: int | None, *, skip: bool = False) -> Callable[..., Any]:
         def fast(*operands: Any) -> Any:
             return attend(found, arrays(*operands), block_bytes=block_bytes, skip=skip)
 
-        return fused("attention", with_derivative_of(node, fast), *operands, **node.params)
+        return fused(
+            "attention", with_derivative_of(node, fast, own_value=False), *operands, **node.params
+        )
 
     return replacement
 

@@ -74,7 +74,7 @@ def _fenced(x: Any, node: Node) -> Any:
     spreads = is_elementwise(node) or node.op == "broadcast_in_dim"
     if not (spreads and is_wide_float(x.dtype) and 1 < x.size < node.outputs[0].size):
         return x
-    return with_derivative_of(fence, lambda x: x)(x)
+    return with_derivative_of(fence, lambda x: x, own_value=False)(x)
 
 
 def _axis_by_axis(node: Node, *operands: Any) -> Any:

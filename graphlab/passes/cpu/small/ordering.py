@@ -48,7 +48,9 @@ def _as_integers(node: Node, x: Any) -> Any:
     def by_bits(x: Any) -> Any:
         return lax.bitcast_convert_type(mirrored(node(mirrored(_bits(x)))), np.float32)
 
-    return with_derivative_of(node, lambda x: if_all(_orders_as_bits(x), by_bits, node, x))(x)
+    return with_derivative_of(
+        node, lambda x: if_all(_orders_as_bits(x), by_bits, node, x), own_value=False
+    )(x)
 
 
 @alternatives(Op("sort", "x", name="node", test=_by_float32), {"integers": _as_integers}, **_ON_CPU)
@@ -99,7 +101,7 @@ def _smallest(cut: Node, sort: Node, x: Any, k: int, result: int) -> Any:
     def fast(x: Any) -> Any:
         return if_all(_orders_as_bits(x), by_selecting, by_sorting, x)
 
-    return with_derivative_of(by_sorting, fast)(x)
+    return with_derivative_of(by_sorting, fast, own_value=False)(x)
 
 
 @alternatives(Op("slice", ..., name="cut"), {"top_k": _smallest}, where=_reads_head, **_ON_CPU)
@@ -126,14 +128,14 @@ def _in_two_passes(node: Node, x: Any) -> Any:
         found = (x == lax.expand_dims(least, [axis])) | (x != x)
         return jnp.where(found, places, length).min(axis).astype(node.output.dtype)
 
-    return with_derivative_of(node, search)(x)
+    return with_derivative_of(node, search, own_value=False)(x)
 
 
 @alternatives(
     Op(("argmin", "argmax"), "x", name="node"),
     {
         "two_passes": _in_two_passes,
-        "apart": lambda node, x: with_derivative_of(node, apart(node))(x),
+        "apart": lambda node, x: with_derivative_of(node, apart(node), own_value=False)(x),
     },
     where=_is_large_search,
     **_ON_CPU,
@@ -173,7 +175,7 @@ def _row_by_row(node: Node, x: Any) -> Any:
         )
         return jnp.moveaxis(totals, 0, axis)
 
-    return with_derivative_of(node, fast)(x)
+    return with_derivative_of(node, fast, own_value=False)(x)
 
 
 @alternatives(

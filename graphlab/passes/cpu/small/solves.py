@@ -54,7 +54,7 @@ def _by_lapack(node: Node, *arrays: Any) -> tuple[Any, ...]:
 def _in_place_of(node: Node, fast: Callable[..., Any], *operands: Any) -> Any:
     """`fast`, which takes and gives arrays with the batch last, differentiated as `node` is."""
     original = functools.partial(_by_lapack, node)
-    results = with_derivative_of(original, fast)(*map(_across, operands))
+    results = with_derivative_of(original, fast, own_value=False)(*map(_across, operands))
     return [_back(y, value.shape) for y, value in zip(results, node.outputs, strict=True)]
 
 
@@ -152,7 +152,7 @@ def _transposed(node: Node, a: Any, b: Any) -> Any:
         return node(a, b.mT, left_side=False, transpose_a=flipped, conjugate_a=False).mT
 
     # The transposed solve's own derivative spreads a singular matrix's NaN to other entries.
-    return with_derivative_of(node, fast)(a, b)
+    return with_derivative_of(node, fast, own_value=False)(a, b)
 
 
 @alternatives(_SOLVE, {"transposed": _transposed}, where=_is_wide_solve, **_ON_CPU)

@@ -1,0 +1,181 @@
+"""`layer_drift`: where two versions of a program part ways.
+
+A pass may move a step into the next layer, or turn an array around. So each result of a layer is
+held against the nearest value that the other version has in or just after that layer.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from graphlab.checking.capturing import values_of
+from graphlab.checking.differences import Array, drift, gaps, largest, on_host
+from graphlab.checking.programs import two_versions
+from graphlab.checking.stepping import running_bodies, running_nodes, unshared
+from graphlab.columns import aligned
+from graphlab.graph import Graph, Hit, Node, Value
+from graphlab.graph.display import Displayed
+
+_NODES_AFTER = 4
+_MAX_RANK, _MAX_TURNS = 5, 24
+_UNRELATED = 0.1
+"""Past this drift, a value from a layer that was merged or removed is another value altogether."""
+
+Naming = Callable[[Node], str]
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerDrift:
+    """The largest difference in a layer's results, relative to their largest magnitude.
+
+    `drift` is None if the other version does not compute them, and infinite if a NaN has come or
+    gone. In a loop, `by_step` has the drift at each step.
+    """
+
+    layer: str
+    node: Node
+    drift: float | None
+    by_step: tuple[float, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Drift(Displayed):
+    """The `layers` in running order, and the drift of the program's own `outputs`.
+
+    A layer that the program comes back to has a row each time; `record[path]` is its worst.
+    """
+
+    layers: tuple[LayerDrift, ...]
+    outputs: float
+
+    def __getitem__(self, layer: str) -> LayerDrift:
+        if rows := [row for row in self.layers if row.layer == layer]:
+            return _worst(rows)
+        raise KeyError(f"There is no layer {layer!r}, only {[row.layer for row in self.layers]}.")
+
+    def first(self, tolerance: float = 1e-4) -> LayerDrift | None:
+        """The first layer that drifts by more than `tolerance`."""
+        return next((row for row in self.layers if (row.drift or 0) > tolerance), None)
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        """A header, then each layer with its line and its drift, as text."""
+
+        def figure(row: LayerDrift) -> str:
+            if row.drift is None:
+                return "no counterpart"
+            worst = f" at step {np.argmax(row.by_step)}" if row.drift and row.by_step else ""
+            return f"{row.drift:.2g}{worst}"
+
+        layers = [(row.layer, str(row.node.source), figure(row)) for row in self.layers]
+        return [("layer", "line", "drift"), *layers, ("the outputs", "", f"{self.outputs:.2g}")]
+
+    def __repr__(self) -> str:
+        return aligned(self.rows(), "<<>")
+
+
+def layer_drift(
+    before: Any, after: Any, /, *args: Any, depth: int | None = None, **options: Any
+) -> Drift:
+    """Run two versions of a program on `args`, and compare them layer by layer.
+
+    `after` is a pass or a pipeline, or like `before` a function, a module, a jaxpr or a graph.
+    `depth` keeps that many levels of each path. Code outside any scope goes by its source line.
+
+    >>> def model(x, tanh=jnp.tanh):
+    ...     return jax.named_scope("second")(tanh)(jax.named_scope("first")(jnp.sin)(x))
+    >>> found = graphlab.layer_drift(model, lambda x: model(x, lambda y: y - y**3 / 3), 0.3)
+    >>> found["first"].drift, found.first().layer
+    (0.0, 'second')
+    """
+    if depth is not None and depth < 1:
+        raise ValueError(f"depth counts the levels of a path from 1; it cannot be {depth}.")
+    (old, old_args), (new, new_args), hits = two_versions(before, after, args, options)
+    if [v.shape for v in old.outputs] != [v.shape for v in new.outputs]:
+        raise TypeError(f"One version gives {[*old.outputs]}, and the other {[*new.outputs]}.")
+
+    def name(node: Node) -> str:
+        layer = "/".join(node.scope.split("/")[:depth]) or str(node.source)
+        return layer + " (backward)" * node.is_backward
+
+    old, new = unshared(old), unshared(new)
+    results = list(_layer_results(old, name))
+    expected = values_of(old, old_args, {node for node, _ in results})
+    actual = values_of(new, new_args, list(running_nodes(new)))
+    order, nearby = list(actual), dict[str, dict[Node, None]]()
+    for at, node in enumerate(order):
+        nearby.setdefault(name(node), {}).update(dict.fromkeys(order[at : at + _NODES_AFTER + 1]))
+
+    merged, layers = _merged_layers(hits, name), []
+    ran = (result for result in results if result[0] in expected)
+    for layer, own in itertools.groupby(ran, lambda result: name(result[0])):
+        pairs = (zip(n.outputs, actual[n], strict=True) for n in nearby.get(layer, order))
+        candidates = [on_host(x) for pair in pairs for value, x in pair if _is_float(value)]
+        limit = _UNRELATED if layer in merged or layer not in nearby else math.inf
+        rows = []
+        for node, index in own:
+            errors = _nearest(on_host(expected[node][index]), candidates)
+            if errors is None or errors.max() > limit:
+                rows.append(LayerDrift(layer, node, None))
+                continue
+            steps = errors.reshape(len(errors), -1).max(1) if expected.steps[node].size else ()
+            rows.append(LayerDrift(layer, node, float(errors.max()), tuple(map(float, steps))))
+        layers.append(_worst(rows))
+    return Drift(tuple(layers), drift(expected.results, actual.results))
+
+
+def _worst(rows: Sequence[LayerDrift]) -> LayerDrift:
+    return max(rows, key=lambda row: -1 if row.drift is None else row.drift)
+
+
+def _is_float(value: Value) -> bool:
+    return value.is_array and bool(value.size) and bool(jnp.issubdtype(value.dtype, jnp.inexact))
+
+
+def _layer_results(graph: Graph, name: Naming) -> Iterator[tuple[Node, int]]:
+    """Each result that leaves its layer, as a node and the index of one of its outputs."""
+
+    def is_whole(node: Node) -> bool:
+        inner = (n for body in running_bodies(node) for n in running_nodes(body))
+        is_loop = node.op in ("scan", "while")
+        return not is_loop and all(name(n) == name(node) for n in inner)
+
+    whole = set(filter(is_whole, graph.nodes))
+    for node in graph.nodes:
+        if node not in whole:
+            for body in running_bodies(node):
+                yield from _layer_results(body, name)
+            continue
+        for index, value in enumerate(node.outputs):
+            stays = all(n in whole and name(n) == name(node) for n in graph.users(value))
+            if _is_float(value) and not graph.is_constant(value):
+                if graph.returns(value) or not stays:
+                    yield node, index
+
+
+def _merged_layers(hits: Sequence[Hit], name: Naming) -> set[str]:
+    """The layers that a rewrite has worked into another."""
+    return {name(node) for hit in hits for node in hit.before if name(node) != name(hit.node)}
+
+
+def _nearest(want: Array, candidates: Sequence[Array]) -> Array | None:
+    """The drift of each element of `want` from the nearest of the candidates, if any fits."""
+    fitting = (turn for got in candidates if got.size == want.size for turn in _turns(got, want))
+    apart = (gaps(want, got) for got in fitting)
+    nearest = min(apart, key=lambda gap: (np.isinf(gap).sum(), gap.max()), default=None)
+    return None if nearest is None else nearest / (largest(want) or 1.0)
+
+
+def _turns(got: Array, want: Array) -> Iterator[Array]:
+    """`got` in the shape of `want`: as it lies, and with its axes in each order that fits."""
+    yield got.reshape(want.shape)
+    got, shape = got.squeeze(), want.squeeze().shape
+    if sorted(got.shape) == sorted(shape) and got.ndim <= _MAX_RANK:
+        orders = itertools.islice(itertools.permutations(range(got.ndim)), 1, None)
+        turned = (got.transpose(order) for order in orders)
+        fitting = (array.reshape(want.shape) for array in turned if array.shape == shape)
+        yield from itertools.islice(fitting, _MAX_TURNS)

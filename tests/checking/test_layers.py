@@ -1,0 +1,105 @@
+"""`extract` and `layer_drift`."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import lax
+
+import graphlab
+from tests.support import assert_close, normal, ops_of
+
+X, W, B = normal(8, 16), normal(16, 16) / 4, normal(16)
+KERNELS = graphlab.O3.choosing({"region_as_kernel": "kernel", "loop_as_kernel": "kernel"})
+
+
+def dense(x, w):
+    return jnp.tanh(x @ w + B)
+
+
+@jax.jit
+def recurrent(x, w):
+    cell = jax.named_scope("cell")(dense)
+    return lax.scan(lambda h, _: (jnp.sin(cell(h, w)), None), x, length=5)[0]
+
+
+def model(x, w):
+    for name in ("block1", "block10"):
+        x = jax.named_scope(name)(dense)(x * 2, w)
+    return jax.named_scope("rnn")(recurrent)(x, w)
+
+
+@pytest.mark.parametrize("level", [graphlab.O0, graphlab.O2, KERNELS], ids=["O0", "O2", "kernels"])
+def test_a_part_computes_its_layer_on_real_inputs(level):
+    part, inputs = graphlab.extract(model, X, W, scope="block1", pipeline=level)
+    assert ops_of(part).count("dot_general") == 1
+    assert_close([dense(X * 2, W)], part(*inputs))
+
+
+def test_a_part_of_a_loop_is_one_step_and_can_be_optimised():
+    part, inputs = graphlab.extract(recurrent, X, W, scope="cell", step=1)
+    assert_close([jnp.sin(dense(X, W)), W], inputs)
+    assert_close([dense(*inputs)], graphlab.optimize(part)(*inputs))
+    assert part.scopes == ("cell",)
+    whole = graphlab.graph_of(model, X, W)
+    assert whole.extract("rnn/cell").scopes == ("rnn", "rnn/cell")
+    assert_close([recurrent(X, W)], whole.extract("rnn")(X, W))
+    with pytest.raises(ValueError, match="did not run in this call from step 5"):
+        graphlab.extract(recurrent, X, W, scope="cell", step=5)
+
+
+def test_a_layer_that_runs_in_two_loops_has_both_steps():
+    part, inputs = graphlab.extract(lambda x: recurrent(recurrent(x, W), W), X, scope="cell")
+    assert_close([dense(X, W), dense(recurrent(X, W), W)], part(*inputs))
+
+
+def test_a_wrong_path_gets_a_hint():
+    with pytest.raises(ValueError, match="Did you mean 'rnn/cell'"):
+        graphlab.graph_of(model, X, W).extract("rnn/cel")
+
+
+def rounding(scope):
+    def in_bfloat16(graph):
+        def lower(node, *operands):
+            if node.op == "dot_general" and node.scope == scope:
+                return node(*(x.astype(jnp.bfloat16).astype(x.dtype) for x in operands))
+
+        return graph.map(lower)
+
+    return in_bfloat16
+
+
+@pytest.mark.parametrize("scope", ["block10", "rnn/cell"])
+def test_drift_starts_in_the_layer_that_was_changed(scope):
+    found = graphlab.layer_drift(model, rounding(scope), X, W)
+    assert found.first().layer == scope and found["block1"].drift == 0
+    assert len(found["rnn/cell"].by_step) == 5
+    assert 1e-4 < found.outputs < 0.1
+
+
+def test_an_exact_pipeline_shows_no_drift_though_it_moves_work():
+    def net(x, w):
+        y = jax.named_scope("dense")(jnp.dot)(x, w)
+        return jax.named_scope("head")(jnp.tanh)(jax.named_scope("scale")(jnp.multiply)(y, 3))
+
+    scale_first = graphlab.rule(lambda a, b: a @ b * 3, shapes=[(2, 3), (3, 4)])(
+        lambda a, b: (b.T @ (3 * a).T).T
+    )
+    found = graphlab.layer_drift(net, graphlab.rewrite([scale_first]), X, W)
+    assert found.first() is None and found["dense"].drift is None
+    assert found["scale"].drift < 1e-5
+    assert graphlab.layer_drift(model, KERNELS, X, W).first() is None
+
+
+def test_two_modules_and_two_plain_functions():
+    mlp = eqx.nn.MLP(16, 4, 16, 2, key=jax.random.key(0))
+    other = eqx.tree_at(lambda m: m.layers[1].bias, mlp, mlp.layers[1].bias + 0.01)
+    assert graphlab.layer_drift(mlp, other, X[0]).first().layer == "layers/1"
+
+    def exact(x):
+        y = jnp.sin(x)
+        z = jnp.exp(y)
+        return z * 2
+
+    found = graphlab.layer_drift(exact, lambda x: jnp.exp(jnp.sin(x) + 0.01) * 2, X)
+    assert found.first().node.op == "exp"
