@@ -130,8 +130,8 @@ def _models(frame: FrameType) -> list[tuple[tuple[str, ...], Any]]:
     given |= {name: scope.get(name) for name in (*code.co_freevars, *parameters)}
     # What the function has made itself, as `nnx.merge` does, counts only if it was given none.
     models = _holding_layers(given.items()) or _holding_layers(scope.items())
-    if len(models) == 1 and not isinstance(*models.values(), _CONTAINERS):
-        return [((), *models.values())]
+    if len(models) == 1 and not isinstance(only := next(iter(models.values())), _CONTAINERS):
+        return [((), only)]
     return [(() if name == "self" else (name,), model) for name, model in models.items()]
 
 
