@@ -10,6 +10,7 @@ from graphlab import passes
 from graphlab.calling.enabling import disable, enable
 from graphlab.calling.optimizer import NotOptimizedWarning
 from graphlab.graph import Graph, Node, display
+from graphlab.graph.opaque import OpaqueWarning
 from graphlab.kernels import kernel
 from graphlab.levels import O0, O1, O2, O3
 from graphlab.optimize import optimize, run_of
@@ -46,6 +47,7 @@ __all__ = [
     "Graph",
     "Node",
     "NotOptimizedWarning",
+    "OpaqueWarning",
     "PassError",
     "Pipeline",
     "Run",

@@ -41,17 +41,21 @@ def bench(options: argparse.Namespace) -> int:
     common: dict[str, Any] = {"path": options.save, "progress": sys.stderr.isatty()}
     if options.rerun:
         earlier = load_experiment(options.rerun)
-        record = studies.rerun(earlier, **common)
+        record = studies.rerun(earlier, code=options.code, **common)
+    elif options.code:
+        raise ValueError("--code goes with --rerun FILE.")
     else:
         earlier, levels = None, [LEVELS[name] for name in dict.fromkeys(options.levels)]
         programs = zoo.names(*options.programs)
         record = studies.experiment(programs, levels, size=options.size, **common)
     print("Speed-up over jax.jit, with 95% intervals")
     print("JAX {jax}, {device}, {cores} cores\n".format(**record.environment))
-    table = record.table()
-    print(
-        {"text": repr(table), "markdown": table.markdown(), "latex": table.latex()}[options.format]
-    )
+    for quantity in record.quantities:
+        table = record.table(quantity)
+        forms = {"text": repr(table), "markdown": table.markdown(), "latex": table.latex()}
+        print(f"\n{quantity}\n\n" * (quantity != "speedup") + forms[options.format])
+    for remark in record.remarks:
+        print(remark)
     if earlier and earlier.results:
         print(f"\n{studies.changes(earlier, record)}")
     for failure in record.failures:
@@ -79,6 +83,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("--save", metavar="FILE", help="save the results as JSON, or resume from them")
     sub.add_argument("--rerun", metavar="FILE", help="follow the plan of a definition or a record")
+    own = (
+        "with --rerun: the script that has the study's own programs, passes and metrics; it is run"
+    )
+    sub.add_argument("--code", metavar="SCRIPT", help=own)
     sub.add_argument("--format", choices=("text", "markdown", "latex"), default="text")
     return parser
 

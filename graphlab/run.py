@@ -9,6 +9,7 @@ from graphlab.columns import aligned
 from graphlab.graph import Declined, Graph, Hit, Note, compat, ops
 from graphlab.graph.cached import cached
 from graphlab.graph.display import Displayed, save_report
+from graphlab.graph.opaque import describe_opaque
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -146,6 +147,8 @@ class Run(Displayed):
             parts.append("\n".join(map(repr, self.kernels)))
         if self.declined:
             parts.append("\n".join(map(repr, self.declined)))
+        if self.graph.opaque:
+            parts.append(describe_opaque(self.graph.opaque))
         return "\n\n".join(parts)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -21,6 +21,7 @@ class FlatCall:
 
     `owners` has, for each of `args`, the position or name of the caller's argument that held it.
     `traced` is the function on arrays alone, as `jax.jit` traced it with `jit_options`.
+    `results` is the structure of the function's own results, which are the first outputs.
     """
 
     name: str
@@ -32,6 +33,7 @@ class FlatCall:
     target: Target
     traced: jax.stages.Traced
     jit_options: Mapping[str, Any]
+    results: Any
 
 
 def flatten_call(
@@ -97,6 +99,7 @@ def _flatten(
         target,
         traced,
         jit_options,
+        jax.tree.structure(results),
     )
 
 

@@ -235,7 +235,8 @@ class Judge:
         if _promises_about_indices(graph) and any(map(samples.is_integer, args)):
             places = [i for i in places if not samples.is_integer(args[i])]
             unchecked.append("other integers, since a scatter needs sorted or unique indices")
-        affordable = 10**8 // (flops(graph) + 10**6)  # A cheap program gets more trials.
+        work = sum(map(flops, graph.nodes))
+        affordable = 10**8 // (work + 10**6)  # A cheap program gets more trials.
         singled = samples.single_out(args, max(_FEWEST_SINGLED, affordable))
         rounds = 1 + min(affordable, 7)
         if not coverage.fresh:

@@ -1,10 +1,13 @@
 """Arithmetic cost, estimated from shapes."""
 
 import math
+import warnings
+from collections.abc import Callable
 
 from graphlab.graph import calls, ops
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Node
+from graphlab.graph.opaque import OpaqueWarning, describe_opaque, flops_by_xla, least_flops
 
 _CUBIC = frozenset({"cholesky", "lu", "qr", "geqrf", "eig", "eigh", "svd", "triangular_solve"})
 
@@ -12,17 +15,28 @@ _CUBIC = frozenset({"cholesky", "lu", "qr", "geqrf", "eig", "eigh", "svd", "tria
 def flops(item: Node | Graph) -> int:
     """Operations in one run: a scan counts every trip, a `while` one, a branch its dearest side.
 
+    For a graph with nodes that graphlab cannot see into, the count is a lower bound, with XLA's
+    figure for those where it has one, and comes with an `OpaqueWarning`.
+
     >>> a = jnp.ones((8, 8))
     >>> flops(Graph.from_jaxpr(jax.make_jaxpr(lambda x: lax.map(lambda r: r @ a, x))(a)))
     1024
     """
-    if isinstance(item, Graph):
-        return sum(map(flops, item.nodes))
-    node, params = item, item.params
-    if node.op == "custom_linear_solve":
-        return flops(calls.solving_body(node))
+    if isinstance(item, Node):
+        return _count(item, least_flops)
+    if item.opaque:
+        message = f"{describe_opaque(item.opaque)} The count of FLOPs is a lower bound."
+        warnings.warn(message, OpaqueWarning, stacklevel=2)
+    return sum(_count(node, lambda n: flops_by_xla(n) or least_flops(n)) for node in item.nodes)
+
+
+def _count(node: Node, opaque: Callable[[Node], int]) -> int:
+    params = node.params
+    if node.is_opaque:
+        return opaque(node)
     if node.bodies:
-        inside = [flops(body) for body in node.bodies]
+        bodies = [calls.solving_body(node)] if node.op == "custom_linear_solve" else node.bodies
+        inside = [sum(_count(inner, opaque) for inner in body.nodes) for body in bodies]
         trips: int = params["length"] if node.op == "scan" else 1
         return max(inside) if node.op == "cond" else trips * sum(inside)
     results = sum(value.size for value in node.outputs)

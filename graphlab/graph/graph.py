@@ -174,6 +174,11 @@ class Graph(Displayed):
         return tuple(dict.fromkeys(outer))
 
     @cached
+    def opaque(self) -> tuple[Node, ...]:
+        """The nodes, at any depth, that graphlab cannot see into. Passes leave them as they are."""
+        return tuple([node for node in self.walk() if node.is_opaque])
+
+    @cached
     def has_effects(self) -> bool:
         return any(node.has_effects for node in self.nodes)
 

@@ -150,6 +150,11 @@ class Node:
             and all(map(_is_pure_jaxpr, jex.jaxprs_in_params(self.params)))
         )
 
+    @property
+    def is_opaque(self) -> bool:
+        """Whether graphlab cannot tell what the node computes: an exported call, a callback."""
+        return not (self.bodies or self.op in ops.PURE or self.op in ops.NO_ARITHMETIC)
+
     @cached
     def fixes_arithmetic(self) -> bool:
         """Whether the node names an algorithm, an accuracy, or a precision for one operand alone.

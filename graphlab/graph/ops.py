@@ -61,6 +61,15 @@ PURE = (
 Anything else stays where it is: callbacks, collectives, barriers, placements and the unknown.
 """
 
+NO_ARITHMETIC = _names("""
+    optimization_barrier name device_put sharding_constraint layout_constraint reshard mesh_cast
+    xla_metadata_value create_token after_all debug_callback debug_print check empty empty2 get swap
+    new_ref ref free_ref freeze platform_index axis_index all_gather all_gather_invariant all_to_all
+    ppermute pbroadcast psum psum_invariant pmax pmin reduce_scatter addupdate random_clone
+    unvmap_any unvmap_all unvmap_max nonbatchable nondifferentiable_backward
+""")
+"""Not pure, but known: they move data, mark it or report on it. Any other op is opaque."""
+
 UNFOLDABLE = _names("dim_as_value pvary while")
 """Pure, but their result depends on a symbolic size, only changes a type, or may never come."""
 

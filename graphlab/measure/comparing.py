@@ -24,6 +24,7 @@ from graphlab.measure.timing import (
     interleave,
     require_turns,
 )
+from graphlab.measure.undoing import checked_version
 from graphlab.pipeline import Pipeline, as_pipeline, name_of
 from graphlab.run import Run
 
@@ -50,7 +51,7 @@ def compare(
     """
     subject = Subject(fn, args, options)
     chosen = by_name(pipeline if pipelines is None else pipelines)
-    versions = [lambda item=item: subject.optimized(*item)[1] for item in chosen.items()]
+    versions = [lambda item=item: checked_version(subject, *item)[1] for item in chosen.items()]
     return race([subject.plain, *versions], turns, turn_seconds, progress)
 
 

@@ -43,6 +43,7 @@ class Executable:
     optimize_seconds: float
     compile_seconds: float
     xla_options: Mapping[str, Any]
+    undone: tuple[str, ...] = ()
 
     def __call__(self, *args: Any) -> list[Any]:
         return list(self.compiled(*_with_copies(args, self.donated)))
@@ -73,6 +74,7 @@ class Executable:
             self.graph.size,
             self.hlo.fingerprint + (str(dict(self.xla_options)) if self.xla_options else ""),
             drift(expected, self(*self.args)),
+            self.undone,
         )
 
 

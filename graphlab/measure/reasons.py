@@ -92,6 +92,8 @@ class Reasons:
     def _why(self, node: Node) -> str:
         """The reason for which no kernel holds a node, unless a declined match gives it."""
         run = self._run
+        if node.is_opaque:
+            return ", since graphlab cannot see into it"
         if run.platform != "cpu":
             return ""
         if not any(step.name == "compile_kernels" for step in run.steps):

@@ -128,6 +128,7 @@ class Timing(Displayed):
         nodes: The size of the graph, nested bodies included.
         hlo: The fingerprint of the compiled program. Equal ones differ in time only by noise.
         drift: The largest difference from the baseline's outputs, relative to their magnitude.
+        undone: The user's passes that changed the graph, but not what XLA compiled.
     """
 
     name: str
@@ -139,6 +140,15 @@ class Timing(Displayed):
     nodes: int
     hlo: str
     drift: float
+    undone: tuple[str, ...] = ()
+
+    @property
+    def remarks(self) -> list[str]:
+        """A sentence for each pass that XLA has undone."""
+        return [
+            f"XLA has undone `{name}` in {self.name}: it compiles the same work without that pass."
+            for name in self.undone
+        ]
 
     @property
     def latency(self) -> Estimate:
@@ -218,4 +228,4 @@ class Comparison(Displayed):
         return "" if timing is self.baseline else f"{self.speedup(timing.name):.2f}"
 
     def __repr__(self) -> str:
-        return repr(self.table())
+        return "\n".join([repr(self.table()), *(r for each in self.timings for r in each.remarks)])

@@ -3,6 +3,7 @@
 from graphlab.studies.ablations import changes, leave_one_out, pass_orders
 from graphlab.studies.experiments import experiment, rerun
 from graphlab.studies.files import load, save
+from graphlab.studies.metrics import Version
 from graphlab.studies.quantizing import Quantization, calibrate, quantize
 from graphlab.studies.results import Experiment, Failure, Plan, Result
 from graphlab.studies.superoptimizer import superoptimize
@@ -16,6 +17,7 @@ __all__ = [
     "Result",
     "Trial",
     "Tuning",
+    "Version",
     "calibrate",
     "changes",
     "experiment",

@@ -3,12 +3,13 @@
 import dataclasses
 import math
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from graphlab.graph import Pass
 from graphlab.levels import O3
 from graphlab.measure.tables import Table
 from graphlab.pipeline import Pipeline, name_of
-from graphlab.studies.results import Experiment, Result
+from graphlab.studies.results import Experiment, Result, as_text
 
 
 def leave_one_out(
@@ -19,30 +20,52 @@ def leave_one_out(
     >>> list(leave_one_out(graphlab.O1, ["cse", "dce"]))
     ['O1', 'without cse', 'without dce']
     """
-    names = [names] if isinstance(names, str) else names
-    names = map(name_of, pipeline.passes) if names is None else names
-    return {pipeline.name: pipeline} | {f"without {name}": pipeline.without(name) for name in names}
+    if names is not None:
+        listed = [names] if isinstance(names, str) else names
+        return {pipeline.name: pipeline} | {f"without {n}": pipeline.without(n) for n in listed}
+    versions = {pipeline.name: pipeline}
+    for label, item in zip(_labels(pipeline.passes), pipeline.passes, strict=True):
+        others = tuple(other for other in pipeline.passes if other is not item)
+        by_place = dataclasses.replace(pipeline, passes=others)
+        versions[f"without {label}"] = (
+            pipeline.without(label) if label == name_of(item) else by_place
+        )
+    return versions
+
+
+def _labels(passes: Sequence[Pass]) -> list[str]:
+    """Each pass's name, with a number if other passes have that name too."""
+    namesakes: dict[str, dict[int, int]] = {}
+    for item in passes:
+        numbers = namesakes.setdefault(name_of(item), {})
+        numbers.setdefault(id(item), len(numbers) + 1)
+    return [
+        name + f"#{namesakes[name][id(item)]}" * (len(namesakes[name]) > 1)
+        for name, item in zip(map(name_of, passes), passes, strict=True)
+    ]
 
 
 def pass_orders(pipeline: Pipeline, count: int = 6, *, seed: int = 0) -> dict[str, Pipeline]:
     """The pipeline's passes in their own order and in random ones: `count` orders, if they exist.
 
+    Passes that share a name are numbered, as in `rewrite#1`.
+
     >>> sorted(pass_orders(graphlab.stages([passes.cse, passes.dce])))
     ['cse > dce', 'dce > cse']
     """
-    passes, shuffler = list(pipeline.passes), random.Random(seed)
-    names = [name_of(item) for item in passes]
-    alike = math.prod(math.factorial(names.count(name)) for name in set(names))
+    names, shuffler = _labels(pipeline.passes), random.Random(seed)
+    by_label = dict(zip(names, pipeline.passes, strict=True))
+    alike = math.prod(math.factorial(names.count(name)) for name in by_label)
     orders: dict[str, Pipeline] = {}
     while len(orders) < min(count, math.factorial(len(names)) // alike):
-        label = " > ".join(map(name_of, passes))
-        orders.setdefault(label, dataclasses.replace(pipeline, passes=tuple(passes)))
-        shuffler.shuffle(passes)
+        passes = tuple(by_label[name] for name in names)
+        orders.setdefault(" > ".join(names), dataclasses.replace(pipeline, passes=passes))
+        shuffler.shuffle(names)
     return orders
 
 
 def changes(before: Experiment, after: Experiment) -> Table:
-    """Each speed-up in two records, and whatever differs in graphs, pipelines or environment.
+    """Each speed-up and metric in two records, and what differs in graphs, pipelines or setting.
 
     A speed-up counts as changed only if its two intervals do not overlap.
 
@@ -64,6 +87,11 @@ def changes(before: Experiment, after: Experiment) -> Table:
         edited = before.plan.pipelines.get(pipeline) != after.plan.pipelines.get(pipeline)
         figures = (f"{result.speedup:.2f}" if result else "-" for result in results)
         rows.append([program, pipeline, *figures, _verdict(results[0], results[1], edited)])
+        for name in (name for name in before.plan.metrics if name in after.plan.metrics):
+            old, new = (as_text(r.metrics[name], name) if r else "-" for r in results)
+            rows.append(
+                [program, f"{pipeline}: {name}", old, new, "differs" if old != new else "same"]
+            )
     return Table(["", "pipeline", "before", "after", "change"], rows, labels=2)
 
 

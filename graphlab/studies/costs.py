@@ -1,6 +1,7 @@
 """The costs that `superoptimize` knows by name."""
 
 import statistics
+import warnings
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from graphlab.analysis.cost import xla_seconds
 from graphlab.checking.samples import generate
 from graphlab.graph import Graph, flops
+from graphlab.graph.opaque import OpaqueWarning, describe_opaque
 from graphlab.measure.executable import Subject
 from graphlab.measure.timing import interleave
 from graphlab.targets import Machine, current_machine
@@ -19,6 +21,9 @@ _TURN_SECONDS = 0.002
 
 def estimated_seconds(graph: Graph) -> float:
     """What the cost model expects XLA to take for one run on this CPU."""
+    if graph.opaque:
+        message = f"{describe_opaque(graph.opaque)} The estimate leaves that work out."
+        warnings.warn(message, OpaqueWarning, stacklevel=2)
     return xla_seconds(graph, current_machine() or Machine("", "", frozenset()))
 
 

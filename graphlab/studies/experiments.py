@@ -2,35 +2,50 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
+import jax
 from tqdm.auto import tqdm
 
 from graphlab import zoo
 from graphlab.graph import Pass
-from graphlab.levels import O3
+from graphlab.levels import O0, O3
 from graphlab.measure.comparing import Pipelines, by_name
 from graphlab.measure.executable import Executable
 from graphlab.measure.fingerprints import fingerprint
-from graphlab.measure.timing import TURN_SECONDS, TURNS, interleave
+from graphlab.measure.timing import TURN_SECONDS, TURNS, Timing, interleave
+from graphlab.measure.undoing import checked_version
 from graphlab.pipeline import Pipeline
 from graphlab.studies.files import load_experiment
 from graphlab.studies.machine import environment
+from graphlab.studies.metrics import (
+    BUILT_IN,
+    Metric,
+    Metrics,
+    Version,
+    evaluate,
+    metric_hash,
+    named_metrics,
+)
 from graphlab.studies.recipes import assemble, describe
-from graphlab.studies.results import Experiment, Failure, Plan, Result
+from graphlab.studies.results import COLUMNS, Experiment, Failure, Plan, Result
 from graphlab.studies.resuming import Ledger, Prepared
+from graphlab.studies.scripts import offer, parts_in
 from graphlab.studies.storage import File
 from graphlab.zoo import Program
 
 Programs = str | Program | Iterable[str | Program]
 """Programs of your own, and names of the zoo's programs or families."""
 
+_BY_SCRIPT = "name the study's script with code= (on the command line, --code)."
+
 
 def experiment(
     programs: Programs = zoo.FAMILIES,
     pipelines: Pipelines = O3,
     *,
+    metrics: Metrics = (),
     size: Literal["small", "large"] = "small",
     seed: int = 0,
     path: File | None = None,
@@ -41,8 +56,9 @@ def experiment(
 ) -> Experiment:
     """Time each program through each pipeline, in turns with plain `jax.jit`.
 
+    `metrics` are further columns: "flops", "memory", or functions from a `Version` to a number.
     With a `path`, every result is saved at once, and the same call again measures only what the
-    file lacks; several processes may share it. A pipeline that fails on a program is recorded,
+    file lacks; several processes may share it. A program or a pipeline that fails is recorded,
     and the rest goes on. `options` are `optimize`'s; a `Program` can also bring its own.
 
     >>> mine = graphlab.zoo.Program("mine", lambda x: x * 1, (jnp.ones(3),))
@@ -52,7 +68,14 @@ def experiment(
     """
     sources, chosen = _named_programs(programs), by_name(pipelines)
     recipes = {name: describe(item) for name, item in chosen.items()}
-    plan = Plan(tuple(sources), recipes, size, seed, turns, turn_seconds)
+    columns = named_metrics(metrics, COLUMNS)
+    hashes = {name: metric_hash(metric) for name, metric in columns.items()}
+    plan = Plan(tuple(sources), recipes, size, seed, turns, turn_seconds, hashes)
+    own = [source for source in sources.values() if isinstance(source, Program)]
+    offer(
+        plan,
+        {"programs": own, "passes": [*chosen.values()], "metrics": [*columns.values()], **options},
+    )
 
     @functools.lru_cache(1)
     def prepared(name: str) -> Prepared:
@@ -66,7 +89,7 @@ def experiment(
         for name in sources:
             missing = {k: item for k, item in chosen.items() if not ledger.record.result(name, k)}
             bar.set_description(name)
-            for outcome in _measure(prepared(name), missing, plan) if missing else ():
+            for outcome in _outcomes(name, prepared, missing, plan, columns) if missing else ():
                 ledger.add(outcome)
                 bar.update()
     return ledger.record
@@ -77,22 +100,36 @@ def rerun(
     *,
     programs: Iterable[Program] = (),
     passes: Iterable[Pass] = (),
+    metrics: Metrics = (),
+    code: File | None = None,
     allow_xla_options: Collection[str] = (),
     **options: Any,
 ) -> Experiment:
     """Carry out the plan of a record or a definition afresh; `changes` compares two records.
 
-    No file holds code, so give your own `programs` and `passes` again. `allow_xla_options` is
-    as for `load`. `options` are those of `experiment`, such as `path`.
+    No file holds code, so give your own `programs`, `passes` and `metrics` again, or as `code`
+    the script that has them. `allow_xla_options` is as for `load`.
+    `options` are those of `experiment`, such as `path`.
 
     >>> first = graphlab.experiment("gru", graphlab.O0, turn_seconds=0, progress=False)
     >>> rerun(first, progress=False).results[0].graph == first.results[0].graph
     True
     """
     plan = (record if isinstance(record, Experiment) else load_experiment(record)).plan
+    given = [*(metrics.values() if isinstance(metrics, Mapping) else metrics)]
+    if code is not None:
+        parts = parts_in(code, plan)
+        programs, passes = [*parts.pop("programs"), *programs], [*passes, *parts.pop("passes")]
+        given, options = given + parts.pop("metrics"), {**parts, **options}
     own, passes = {program.name: program for program in programs}, list(passes)
     if absent := [name for name in plan.programs if name not in {*own, *zoo.names()}]:
-        raise ValueError(f"The zoo has no {absent[0]!r}. If it is your own, give it in programs=.")
+        raise ValueError(f"The zoo has no {absent[0]!r}. Give it in programs=, or {_BY_SCRIPT}")
+    by_hash = {metric_hash(metric): metric for metric in (*given, *BUILT_IN)}
+    if absent := [name for name, known in plan.metrics.items() if known not in by_hash]:
+        raise ValueError(
+            f"The metric {absent[0]!r} is missing or has changed. Give it in metrics=, or "
+            + _BY_SCRIPT
+        )
     pipelines = {}
     for name, recipe in plan.pipelines.items():
         try:
@@ -103,6 +140,7 @@ def rerun(
     return experiment(
         [own.get(name, name) for name in plan.programs],
         pipelines,
+        metrics={name: by_hash[known] for name, known in plan.metrics.items()},
         **{**settings, **options},
     )
 
@@ -125,18 +163,49 @@ def _named_programs(programs: Programs) -> dict[str, str | Program]:
     return named
 
 
-def _measure(
-    prepared: Prepared, pipelines: Mapping[str, Pipeline], plan: Plan
+def _outcomes(
+    program: str,
+    prepare: Callable[[str], Prepared],
+    pipelines: Mapping[str, Pipeline],
+    plan: Plan,
+    metrics: Mapping[str, str | Metric],
 ) -> Iterator[Result | Failure]:
+    try:
+        measure = _measuring(prepare(program), plan, metrics)
+    except Exception as error:
+        reason = f"it fails under jax.jit too. {type(error).__name__}: {error}"
+        yield from (Failure(program, name, reason) for name in pipelines)
+        return
+    for name, pipeline in pipelines.items():
+        try:
+            outcome: Result | Failure = measure(name, pipeline)
+        except Exception as error:
+            outcome = Failure(program, name, f"{type(error).__name__}: {error}")
+        yield outcome
+
+
+def _measuring(
+    prepared: Prepared, plan: Plan, metrics: Mapping[str, str | Metric]
+) -> Callable[[str, Pipeline], Result]:
+    """Run the baseline, and give the function that measures a pipeline against it."""
     program, subject = prepared.program, prepared.subject
-    plain = functools.cache(subject.plain)
+    baseline, structure = subject.plain(), subject.flat.results
+    expected = jax.block_until_ready(baseline(*baseline.args))
+    plain_figures: dict[str, float] = {}
     # Pipelines that compile alike share one measurement: a second would only show noise as effect.
     timed: dict[tuple[str, str], list[tuple[float, ...]]] = {}
 
-    def measure(name: str, baseline: Executable) -> Result:
-        run, ours = subject.optimized(name, pipelines[name])
-        sides, expected = (baseline, ours), baseline(*baseline.args)
-        compiled = ours.hlo.fingerprint, str(pipelines[name].compiler_options)
+    def figures(pipeline: Pipeline, side: Executable, timing: Timing) -> dict[str, float]:
+        if not metrics:
+            return {}
+        flat = side(*side.args), expected
+        outputs = (structure.unflatten(arrays[: structure.num_leaves]) for arrays in flat)
+        return evaluate(metrics, Version(program, pipeline, side.graph, timing, *outputs))
+
+    def measure(name: str, pipeline: Pipeline) -> Result:
+        run, ours = checked_version(subject, name, pipeline)
+        sides = baseline, ours
+        compiled = ours.hlo.fingerprint, str(pipeline.compiler_options)
         if compiled not in timed:
             clocks = [side.seconds for side in sides]
             timed[compiled] = interleave(clocks, turns=plan.turns, turn_seconds=plan.turn_seconds)
@@ -146,12 +215,9 @@ def _measure(
         if math.isinf(timing.drift):
             raise ValueError("its results have NaN or infinities in other places than jax.jit's")
         names = program.name, program.family, name, prepared.graph, fingerprint(run.graph)
-        return Result(*names, dict(run.hits), theirs, timing, prepared.call)
+        if not plain_figures:
+            plain_figures.update(figures(O0, baseline, theirs))
+        own = figures(pipeline, ours, timing)
+        return Result(*names, dict(run.hits), theirs, timing, prepared.call, own, plain_figures)
 
-    for name in pipelines:
-        baseline = plain()
-        try:
-            outcome: Result | Failure = measure(name, baseline)
-        except Exception as error:
-            outcome = Failure(program.name, name, f"{type(error).__name__}: {error}")
-        yield outcome
+    return measure

@@ -14,9 +14,23 @@ if TYPE_CHECKING:
     import pandas
 
 
+COLUMNS = frozenset(
+    """
+    program family pipeline speedup speedup_low speedup_high ms ms_low ms_high jit_ms jit_ms_low
+    jit_ms_high nodes jit_nodes peak_bytes jit_peak_bytes trace_seconds jit_trace_seconds
+    compile_seconds jit_compile_seconds optimize_seconds first_call hits drift same_as_jit graph
+    optimized
+""".split()
+)
+"""What `Result.row` has besides the metrics."""
+
+
 @dataclass(frozen=True)
 class Plan:
-    """Which programs meet which pipelines. `size` and `seed` are those of the zoo's programs."""
+    """Which programs meet which pipelines. `size` and `seed` are those of the zoo's programs.
+
+    `metrics` has the name of each built-in metric, and a hash of the source of any other.
+    """
 
     programs: tuple[str, ...]
     pipelines: dict[str, Recipe]
@@ -24,6 +38,7 @@ class Plan:
     seed: int
     turns: int = TURNS
     turn_seconds: float = TURN_SECONDS
+    metrics: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_turns(self.turns)
@@ -39,6 +54,7 @@ class Result:
         graph: The fingerprint of the program's graph, the same in any process.
         optimized: That of the graph that the pipeline made.
         call: That of the arguments and options. It is empty in a file of version 1.
+        metrics: The figure of each of the plan's metrics; `baseline_metrics` has `jax.jit`'s.
     """
 
     program: str
@@ -50,6 +66,8 @@ class Result:
     baseline: Timing
     timing: Timing
     call: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    baseline_metrics: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         theirs, ours = self.baseline.samples, self.timing.samples
@@ -69,6 +87,12 @@ class Result:
         """Whether XLA compiled both sides to one program."""
         return self.timing.hlo == self.baseline.hlo
 
+    def figures(self, name: str) -> tuple[float, float]:
+        """`jax.jit`'s figure and the pipeline's, for "drift" or a metric."""
+        if name == "drift":
+            return self.baseline.drift, self.timing.drift
+        return self.baseline_metrics[name], self.metrics[name]
+
     def row(self) -> dict[str, Any]:
         """The result as flat columns."""
         timing, baseline = self.timing, self.baseline
@@ -86,6 +110,8 @@ class Result:
             }
         for name in ("nodes", "peak_bytes", "trace_seconds", "compile_seconds"):
             row |= {name: getattr(timing, name), f"jit_{name}": getattr(baseline, name)}
+        for name in self.metrics:
+            row[f"jit_{name}"], row[name] = self.figures(name)
         return row | {
             "optimize_seconds": timing.optimize_seconds,
             "first_call": timing.setup_seconds / baseline.setup_seconds,
@@ -118,6 +144,31 @@ class Experiment(Displayed):
     results: tuple[Result, ...] = ()
     failures: tuple[Failure, ...] = ()
 
+    def __post_init__(self) -> None:
+        for result in self.results:
+            if (
+                not result.metrics.keys()
+                == result.baseline_metrics.keys()
+                == self.plan.metrics.keys()
+            ):
+                raise ValueError(
+                    f"{result.program} under {result.pipeline} has other metrics than the plan."
+                )
+
+    @property
+    def quantities(self) -> tuple[str, ...]:
+        """What `table` can show."""
+        return "speedup", "drift", *self.plan.metrics
+
+    def require(self, quantity: str) -> None:
+        if quantity not in self.quantities:
+            raise ValueError(f"This experiment has no {quantity!r}, only {list(self.quantities)}.")
+
+    @property
+    def remarks(self) -> list[str]:
+        """A sentence for each pass that XLA has undone."""
+        return [f"{r.program}: {remark}" for r in self.results for remark in r.timing.remarks]
+
     def to_pandas(self) -> "pandas.DataFrame":
         """One row a result, with the environment in the frame's `attrs`."""
         import pandas
@@ -138,27 +189,53 @@ class Experiment(Displayed):
             raise ValueError(f"There is no result for {pipeline!r} on {family or 'any program'}.")
         return statistics.geometric_mean(result.speedup.value for result in chosen)
 
-    def table(self) -> Table:
-        """Speed-ups over `jax.jit` with their intervals: a row a program, a column a pipeline."""
-        failed = {(failure.program, failure.pipeline) for failure in self.failures}
+    def table(self, *quantities: str) -> Table:
+        """A row a program, and for each quantity a column a pipeline.
 
-        def cell(program: str, pipeline: str) -> str:
-            if result := self.result(program, pipeline):
-                return "same HLO" if result.same_as_jit else f"{result.speedup:.2f}"
-            return "failed" if (program, pipeline) in failed else "-"
-
-        def plain(program: str) -> str:
-            samples = [s for r in self.results if r.program == program for s in r.baseline.samples]
-            return f"{1e3 * statistics.median(samples):.2f}" if samples else "-"
-
-        def mean(pipeline: str) -> str:  # Over some of the programs, it would mislead.
-            whole = all(self.result(program, pipeline) for program in programs)
-            return f"{self.geomean(pipeline):.2f}" if whole else "-"
-
+        By default it has them all: speed-ups over `jax.jit` with their intervals, drift, metrics.
+        """
         programs, pipelines = self.plan.programs, self.plan.pipelines
-        rows = [[name, plain(name), *(cell(name, p) for p in pipelines)] for name in programs]
-        rows.append(["geometric mean", "", *map(mean, pipelines)])
-        return Table(["program", "jax.jit ms", *pipelines], rows)
+        quantities = quantities or self.quantities
+        labelled = [("program", [*programs, "geometric mean"])]
+        for quantity in quantities:
+            self.require(quantity)
+            suffix = f" {quantity}" * (quantity != "speedup" and len(quantities) > 1)
+            if quantity != "drift":
+                label = "jax.jit ms" if quantity == "speedup" else f"jax.jit{suffix}"
+                labelled.append((label, [*(self._plain(name, quantity) for name in programs), ""]))
+            for pipeline in pipelines:
+                cells = [self._cell(program, pipeline, quantity) for program in programs]
+                # Over some of the programs, a mean would mislead.
+                whole = all(self.result(program, pipeline) for program in programs)
+                mean = f"{self.geomean(pipeline):.2f}" if whole else "-"
+                labelled.append((pipeline + suffix, [*cells, mean * (quantity == "speedup")]))
+        header, cells_by_column = zip(*labelled, strict=True)
+        rows = [list(row) for row in zip(*cells_by_column, strict=True)]
+        return Table(list(header), rows if "speedup" in quantities else rows[:-1])
+
+    def _cell(self, program: str, pipeline: str, quantity: str) -> str:
+        if not (result := self.result(program, pipeline)):
+            failed = ((failure.program, failure.pipeline) for failure in self.failures)
+            return "failed" if (program, pipeline) in failed else "-"
+        if quantity == "speedup":
+            return "same HLO" if result.same_as_jit else f"{result.speedup:.2f}"
+        return as_text(result.figures(quantity)[1], quantity)
+
+    def _plain(self, program: str, quantity: str) -> str:
+        results = [result for result in self.results if result.program == program]
+        if not results:
+            return "-"
+        if quantity != "speedup":
+            return as_text(results[0].figures(quantity)[0], quantity)
+        return f"{1e3 * statistics.median(s for r in results for s in r.baseline.samples):.2f}"
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, [self.table(), *self.failures]))
+        others = (f"\n{name}\n{self.table(name)}" for name in self.quantities[1:])
+        return "\n".join(map(str, [self.table("speedup"), *others, *self.remarks, *self.failures]))
+
+
+def as_text(figure: float, quantity: str) -> str:
+    """A count in full, a drift to two digits, and any other figure to four."""
+    if figure == int(figure) and abs(figure) < 1e15:
+        return f"{int(figure):,}"
+    return f"{figure:.1e}" if quantity == "drift" else f"{figure:.4g}"

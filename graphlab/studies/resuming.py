@@ -80,7 +80,9 @@ class Ledger:
         asked, found = ({**vars(each.plan), **each.environment} for each in (self.record, saved))
         for key in (key for key in asked if asked[key] != found.get(key)):
             change = f"was {found.get(key)} and is now {asked[key]}"
-            raise self._refusal(f"`{key}` {'differ' if key == 'pipelines' else change}")
+            raise self._refusal(
+                f"`{key}` {'differ' if key in ('pipelines', 'metrics') else change}"
+            )
         by_program = {result.program: result for result in self.record.results}
         for theirs in saved.results:
             if ours := self.record.result(*_cell(theirs)):

@@ -30,10 +30,10 @@ def side_by_side(change: Change) -> str:
         column("Before", "removed", change.before, before),
         column("After", "added", change.after, after),
     )
-    return source_lines(change.lines) + pair + _coloured(change.diff())
+    return source_lines(change.lines) + pair + coloured(change.diff())
 
 
-def _coloured(diff: Sequence[str]) -> str:
+def coloured(diff: Sequence[str]) -> str:
     lines = [markup.clip(line, 200) for line in diff[:DIFF_LINES]]
     lines += ["@@ and more lines"] * (len(diff) > DIFF_LINES)
     spans = (

@@ -13,7 +13,7 @@ from graphlab.run import Run
 from graphlab.studies.quantizing import Quantization
 from graphlab.studies.results import Experiment
 from graphlab.studies.tuning import Tuning
-from graphlab.views import markup, plots, summaries
+from graphlab.views import findings, markup, plots, summaries
 from graphlab.views.drawing import Drawing, draw
 from graphlab.views.explanations import explanation_html
 from graphlab.views.markup import count
@@ -122,6 +122,8 @@ def _profile(record: Profile) -> str:
 
 
 to_html.register(Explanation, explanation_html)
+for kind, view in findings.VIEWS.items():
+    to_html.register(kind, view)
 
 
 @to_html.register
@@ -129,10 +131,19 @@ def _experiment(record: Experiment) -> str:
     setting = {"size": record.plan.size, "seed": record.plan.seed, **record.environment}
     return (
         figure([partial(plots.speedups, record)], 7.6, speedups_height(record))
-        + summaries.table(record.table(), 640)
+        + summaries.table(record.table("speedup"), 640)
+        + "".join(_quantity(record, name) for name in record.quantities[1:])
+        + "".join(map(markup.note, record.remarks))
         + "".join(markup.alert(str(failure)) for failure in record.failures)
         + markup.note(", ".join(f"{key} {value}" for key, value in setting.items() if value != ""))
     )
+
+
+def _quantity(record: Experiment, name: str) -> str:
+    plot = partial(plots.metric, record, name)
+    is_flat = not any(any(result.figures(name)) for result in record.results)
+    chart = "" if is_flat else figure([plot], 7.6, speedups_height(record))
+    return markup.heading(name) + summaries.table(record.table(name), 640) + chart
 
 
 @to_html.register

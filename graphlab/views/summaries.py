@@ -8,6 +8,7 @@ from html import escape
 from typing import Any
 
 from graphlab.graph import Source
+from graphlab.graph.opaque import describe_opaque
 from graphlab.measure.reasons import signature
 from graphlab.measure.tables import Table
 from graphlab.measure.timing import Comparison
@@ -54,7 +55,8 @@ def headline(run: Run) -> str:
         f"{run.seconds:.2f} s"
     )
     warning = "" if run.converged else markup.alert(f"Stopped at its {run.stopped}.")
-    return markup.heading(f"{run.name} for {run.platform}", detail) + warning
+    opaque = markup.note(describe_opaque(run.graph.opaque)) if run.graph.opaque else ""
+    return markup.heading(f"{run.name} for {run.platform}", detail) + warning + opaque
 
 
 def step_label(step: Step) -> str:
@@ -127,7 +129,8 @@ def head(text: str) -> str:
 def timings(times: Comparison) -> str:
     """A row a version, less the iterations that changed nothing."""
     whole = times.table()
-    return table(dataclasses.replace(whole, rows=[whole.rows[x] for x in (0, *measured(times))]))
+    shown = dataclasses.replace(whole, rows=[whole.rows[x] for x in (0, *measured(times))])
+    return table(shown) + "".join(markup.note(r) for each in times.timings for r in each.remarks)
 
 
 def purpose(item: Any) -> str:

@@ -7,8 +7,9 @@
 ('nodes', 'iteration')
 """
 
+from graphlab.views.plots.findings import layers, search, search_path
 from graphlab.views.plots.runs import hits, nodes, pass_time
-from graphlab.views.plots.studies import precisions, profile, speedups, trials
+from graphlab.views.plots.studies import metric, precisions, profile, speedups, trials
 from graphlab.views.plots.timings import compile_time, drift, latency, peak_memory, samples
 
 __all__ = [
@@ -16,12 +17,16 @@ __all__ = [
     "drift",
     "hits",
     "latency",
+    "layers",
+    "metric",
     "nodes",
     "pass_time",
     "peak_memory",
     "precisions",
     "profile",
     "samples",
+    "search",
+    "search_path",
     "speedups",
     "trials",
 ]

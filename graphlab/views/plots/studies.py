@@ -1,7 +1,8 @@
 """Profiles, experiments and searches."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -11,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from graphlab.measure.profiling import Grouping, Profile
 from graphlab.measure.timing import Estimate
 from graphlab.studies.quantizing import FLOAT32, Quantization
-from graphlab.studies.results import Experiment
+from graphlab.studies.results import Experiment, Result
 from graphlab.studies.tuning import Tuning
 from graphlab.views import markup
 from graphlab.views.plots import style
@@ -62,25 +63,67 @@ def speedups(record: Experiment, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax, "Speed-up over jax.jit", height=speedups_height(record))
     if not record.results:
         return style.blank(ax, "No results yet")
-    programs, pipelines = record.plan.programs, list(record.plan.pipelines)
-    looks = zip(itertools.cycle(style.COLOURS[:6]), itertools.cycle("osD^vP*"), strict=False)
     handles = {}
-    for index, (name, (colour, marker)) in enumerate(zip(pipelines, looks, strict=False)):
-        shift = 0.8 * ((index + 0.5) / len(pipelines) - 0.5)
-        results = [result for result in record.results if result.pipeline == name]
-        if points := [(programs.index(r.program) + shift, r.speedup) for r in results]:
-            handles[name] = _intervals(ax, points, color=colour, marker=marker)
-        if same := [programs.index(r.program) + shift for r in results if r.same_as_jit]:
-            ax.plot([1] * len(same), same, color=colour, marker=marker, zorder=3, **_HOLLOW)
+    for name, placed, look in _series(record):
+        handles[name] = _intervals(ax, [(y, result.speedup) for y, result in placed], **look)
+        if same := [y for y, result in placed if result.same_as_jit]:
+            ax.plot([1] * len(same), same, zorder=3, **look, **_HOLLOW)
     if any(result.same_as_jit for result in record.results):
         handles["hollow: same HLO"] = Line2D([], [], color=style.GREY, marker="o", **_HOLLOW)
+    _program_rows(ax, record, handles)
+    style.ratio_axis(ax, "speed-up, median and 95% interval")
+    return ax
+
+
+def metric(record: Experiment, name: str, ax: Axes | None = None) -> Axes:
+    """One of an experiment's metrics, or "drift", for each pipeline. A stroke marks `jax.jit`'s.
+
+    >>> mine = graphlab.zoo.Program("mine", jnp.sin, (jnp.ones(3),))
+    >>> record = graphlab.experiment(mine, metrics=["flops"], turn_seconds=0, progress=False)
+    >>> metric(record, "flops").get_title("left")
+    'flops'
+    """
+    record.require(name)
+    if name == "speedup":
+        return speedups(record, ax)
+    ax = style.axes(ax, style.plain(name, 60), height=speedups_height(record))
+    if not record.results:
+        return style.blank(ax, "No results yet")
+    handles = {}
+    for pipeline, placed, look in _series(record):
+        xs, ys = [result.figures(name)[1] for _, result in placed], [y for y, _ in placed]
+        (handles[pipeline],) = ax.plot(xs, ys, linestyle="none", markersize=4, **look)
+    plain = {record.plan.programs.index(r.program): r.figures(name)[0] for r in record.results}
+    stroke: dict[str, Any] = {"color": style.GREY, "markersize": 12, "zorder": 1}
+    (handles["jax.jit"],) = ax.plot([*plain.values()], [*plain], "|", **stroke)
+    figures = [figure for result in record.results for figure in result.figures(name)]
+    least = min((figure for figure in figures if figure > 0), default=0)
+    if min(figures) >= 0 and max(figures) > 100 * least:  # Zero has a place on this scale too.
+        ax.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(least)))
+        ax.set_xlim(0.5 * min(figures) or -0.2 * least, 2 * max(figures))
+    ax.grid(axis="x", color="#e6e8eb")
+    _program_rows(ax, record, handles)
+    return ax
+
+
+def _series(record: Experiment) -> Iterator[tuple[str, list[tuple[float, Result]], Any]]:
+    """Each pipeline that has results, with the height of each, and its colour and marker."""
+    programs, pipelines = record.plan.programs, list(record.plan.pipelines)
+    looks = zip(itertools.cycle(style.COLOURS[:6]), itertools.cycle("osD^vP*"), strict=False)
+    for index, (name, (colour, marker)) in enumerate(zip(pipelines, looks, strict=False)):
+        shift = 0.8 * ((index + 0.5) / len(pipelines) - 0.5)
+        results = (result for result in record.results if result.pipeline == name)
+        if placed := [(programs.index(result.program) + shift, result) for result in results]:
+            yield name, placed, {"color": colour, "marker": marker}
+
+
+def _program_rows(ax: Axes, record: Experiment, handles: Mapping[str, Any]) -> None:
+    programs = record.plan.programs
     for row in range(1, len(programs), 2):
         ax.axhspan(row - 0.5, row + 0.5, color="#f3f5f7", linewidth=0, zorder=0)
     style.name_rows(ax, programs)
     ax.set_ylim(len(programs) - 0.5, -0.5)
-    style.ratio_axis(ax, "speed-up, median and 95% interval")
     style.legend(ax, handles, loc="upper left", bbox_to_anchor=(1, 1))
-    return ax
 
 
 def _shortened(change: str) -> str:
