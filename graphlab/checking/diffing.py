@@ -101,7 +101,10 @@ class _Differ:
     def _label(self, node: Node) -> int:
         """Equal for nodes that do the same, whatever they read and their bodies hold."""
         label: Hashable
-        if node.bodies and not (node.fused and node.op != ops.KERNEL):
+        name = str(node.params.get("name")) if node.op == "jit" else ""
+        if node.fused or name.startswith(ops.FUSED_PREFIX):  # A jaxpr keeps only its kind.
+            label = ops.FUSED_PREFIX + node.op if node.fused else name
+        elif node.bodies:
             own = [param_key(node.params.get(name)) for name in _OWN_PARAMS]
             function = describe_params(node) if node.op.startswith("custom_") else ""
             label = node.op, len(node.bodies), function, *own
@@ -109,13 +112,7 @@ class _Differ:
             params = [(k, str(p) if compat.is_jaxpr(p) else p) for k, p in node.params.items()]
             constants = [self._constant(v) for v in node.inputs if isinstance(v, Captured)]
             settings = frozenset(map(param_key, params))
-            label = (
-                node.op,
-                len(node.bodies),
-                settings,
-                types_of(node.outputs),
-                frozenset(constants),
-            )
+            label = node.op, settings, types_of(node.outputs), frozenset(constants)
         return self._numbers.setdefault(label, len(self._numbers))
 
     def _constant(self, value: Captured) -> Hashable:

@@ -7,7 +7,7 @@ held against the nearest value that the other version has in or just after that 
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -23,8 +23,8 @@ from graphlab.graph.display import Displayed
 
 _NODES_AFTER = 4
 _MAX_RANK, _MAX_TURNS = 5, 24
-_UNRELATED = 0.1
-"""Past this drift, a value from a layer that was merged or removed is another value altogether."""
+_UNRELATED, _VANISHES = 0.1, 20
+"""A drift past the first, which is so many times any later one, is that of another value."""
 
 Naming = Callable[[Node], str]
 
@@ -110,12 +110,12 @@ def layer_drift(
     for at, node in enumerate(order):
         nearby.setdefault(name(node), {}).update(dict.fromkeys(order[at : at + _NODES_AFTER + 1]))
 
-    merged, layers = _merged_layers(hits, name), []
+    visits = []
     ran = (result for result in results if result[0] in expected)
     for layer, own in itertools.groupby(ran, lambda result: name(result[0])):
         pairs = (zip(n.outputs, actual[n], strict=True) for n in nearby.get(layer, order))
         candidates = [on_host(x) for pair in pairs for value, x in pair if _is_float(value)]
-        limit = _UNRELATED if layer in merged or layer not in nearby else math.inf
+        limit = _UNRELATED if layer not in nearby else math.inf
         rows = []
         for node, index in own:
             errors = _nearest(on_host(expected[node][index]), candidates)
@@ -124,8 +124,25 @@ def layer_drift(
                 continue
             steps = errors.reshape(len(errors), -1).max(1) if expected.steps[node].size else ()
             rows.append(LayerDrift(layer, node, float(errors.max()), tuple(map(float, steps))))
-        layers.append(_worst(rows))
-    return Drift(tuple(layers), drift(expected.results, actual.results))
+        visits.append(rows)
+    outputs = drift(expected.results, actual.results)
+    return Drift(_less_the_unrelated(visits, _merged_layers(hits, name), outputs), outputs)
+
+
+def _less_the_unrelated(
+    visits: Sequence[Sequence[LayerDrift]], merged: Collection[str], outputs: float
+) -> tuple[LayerDrift, ...]:
+    """The worst result of each visit to a layer, of those that the other version still has.
+
+    Where a rewrite has merged nodes, a large drift that leaves no trace later is not one.
+    """
+    layers, later = [], outputs
+    for rows in reversed(visits):
+        limit = max(_UNRELATED, _VANISHES * later) if rows[0].layer in merged else math.inf
+        gone = LayerDrift(rows[0].layer, rows[0].node, None)
+        layers.append(_worst([gone if (row.drift or 0) > limit else row for row in rows]))
+        later = max(later, layers[-1].drift or 0)
+    return tuple(reversed(layers))
 
 
 def _worst(rows: Sequence[LayerDrift]) -> LayerDrift:
@@ -151,15 +168,18 @@ def _layer_results(graph: Graph, name: Naming) -> Iterator[tuple[Node, int]]:
                 yield from _layer_results(body, name)
             continue
         for index, value in enumerate(node.outputs):
-            stays = all(n in whole and name(n) == name(node) for n in graph.users(value))
+            # What a layer saves for the backward pass is its own affair.
+            readers = (n for n in graph.users(value) if n.is_backward == node.is_backward)
+            stays = all(n in whole and name(n) == name(node) for n in readers)
             if _is_float(value) and not graph.is_constant(value):
                 if graph.returns(value) or not stays:
                     yield node, index
 
 
 def _merged_layers(hits: Sequence[Hit], name: Naming) -> set[str]:
-    """The layers that a rewrite has worked into another."""
-    return {name(node) for hit in hits for node in hit.before if name(node) != name(hit.node)}
+    """The layers that had nodes in a rewrite of several at once."""
+    replaced = ([*Graph((), hit.before, ()).walk()] for hit in hits)
+    return {name(node) for nodes in replaced if len(nodes) > 1 for node in nodes}
 
 
 def _nearest(want: Array, candidates: Sequence[Array]) -> Array | None:

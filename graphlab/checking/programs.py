@@ -1,7 +1,5 @@
 """A function, a module, a jaxpr or a graph, with its arguments, as a graph and flat arrays."""
 
-import functools
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -70,23 +68,30 @@ def two_versions(
             raise TypeError(f"A version is a function, module, jaxpr or graph, not a {kind}.")
         return applied(program, args, {} if is_traced(program) else options)
 
-    if not _is_pass(after):
-        return version(before), version(after), after.rewrites if isinstance(after, Run) else ()
-    if is_traced(before):
-        (graph, flat), device = version(before), options.get("device")
-        run = as_pipeline(after).run(graph, device=device)
-    else:
-        call = Call(before, args, options)
-        run, flat = call.run(after), call.args
+    call = None if is_traced(before) or not callable(before) else Call(before, args, options)
+    graph, flat = (call.graph, call.args) if call else version(before)
+    if not is_made_of_passes(after):
+        try:
+            return (graph, flat), version(after), after.rewrites if isinstance(after, Run) else ()
+        except Exception:  # Only calling a plain function can tell whether it is a pass.
+            if is_traced(after) or not _gives_a_graph(after, graph):
+                raise
+    run = call.run(after) if call else as_pipeline(after).run(graph, device=options.get("device"))
     return (run.original, flat), (run.graph, flat), run.rewrites
 
 
-def _is_pass(item: Any) -> bool:
-    """A plain function counts as a pass if its first parameter is called `graph`."""
-    if isinstance(item, Pipeline) or hasattr(item, "rules"):
-        return True
-    is_function = inspect.isfunction(item) or isinstance(item, functools.partial)
-    return is_function and next(iter(inspect.signature(item).parameters), "") == "graph"
+def is_made_of_passes(item: Any) -> bool:
+    """Whether it is a pipeline or a pass made of rules, and so cannot be a program."""
+    return isinstance(item, Pipeline) or (
+        type(item).__module__.startswith("graphlab.") and hasattr(item, "rules")
+    )
+
+
+def _gives_a_graph(function: Any, graph: Graph) -> bool:
+    try:
+        return isinstance(function(graph), Graph)
+    except Exception:
+        return False
 
 
 def check_arguments(graph: Graph, args: Sequence[Any]) -> None:

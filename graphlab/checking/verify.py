@@ -15,12 +15,11 @@ from graphlab.checking.calls import Call
 from graphlab.checking.gradients import differentiated, float_inputs, result_names
 from graphlab.checking.judging import Coverage, Judge, Skipped, Verification, VerificationError
 from graphlab.checking.observing import Observed
-from graphlab.checking.programs import check_arguments
+from graphlab.checking.programs import check_arguments, is_made_of_passes
 from graphlab.graph import Graph, compat
 from graphlab.graph.checking import check_interface
 from graphlab.graph.importing import as_graph
-from graphlab.pipeline import Pipeline, pipeline
-from graphlab.rewriting import Rewrite
+from graphlab.pipeline import Pipeline, as_pipeline
 from graphlab.run import Run
 
 __all__ = ["Verification", "VerificationError", "verify"]
@@ -54,7 +53,7 @@ def verify(
     Traceback (most recent call last):
     graphlab.checking.judging.VerificationError: output 0 differs on inputs with nan in ...
     """
-    after = pipeline([after]) if isinstance(after, Rewrite) else after
+    after = as_pipeline(after) if is_made_of_passes(after) else after
     options = {**options, "kwargs": kwargs}
     check = _Check(rtol, atol, seed, Coverage(fresh, special))
     if isinstance(after, Pipeline) and not _is_graph(before):

@@ -5,8 +5,7 @@ from typing import Any
 
 from jax import lax
 
-from graphlab.graph import ops, scopes
-from graphlab.graph.editing import in_scope, sink_constants
+from graphlab.graph.editing import in_layers_of, in_scope, sink_constants
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Group, Node
 from graphlab.graph.notes import Declined, Hit, Note
@@ -108,18 +107,10 @@ class Builder:
     def share_scopes(self, start: int, at: Node, replaced: Sequence[Node]) -> None:
         """Mend the scopes of the nodes from `start` on, which were emitted `at` one of `replaced`.
 
-        A product belongs to the layer that holds the replaced products, and need not be in the
-        layer of the activation that followed them.
+        Each goes to the layer in which the replaced nodes had its op. So a product and its bias
+        stay out of the layer of the activation that followed them.
         """
-        inner = (n for node in replaced for n in (node.bodies[0].walk() if node.fused else [node]))
-        stacks = [node.name_stack[len(at.outer) :] for node in inner if node.op in ops.PRODUCTS]
-        if not stacks or (home := scopes.shared_stack(stacks)) == at.source_info.name_stack:
-            return
-        for index, node in enumerate(self.nodes[start:], start):
-            parts = node.bodies[0].walk() if node.fused else [node]
-            if any(part.op in ops.PRODUCTS for part in parts):
-                own = node.source_info.name_stack[len(at.source_info.name_stack) :]
-                self.nodes[index] = in_scope(node, node.outer, home + own)
+        self.nodes[start:] = in_layers_of(replaced, self.nodes[start:], at)
 
     def decline(self, rule: str, node: Node, reason: str) -> None:
         self.notes.append(Declined(rule, node, reason))

@@ -1,12 +1,12 @@
 """Small structural edits: substituting values, cutting out and dropping nodes."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
 from jax.extend.core import primitives
 
-from graphlab.graph import calls, scopes
+from graphlab.graph import calls, ops, scopes
 from graphlab.graph.graph import Graph
 from graphlab.graph.node import Node
 from graphlab.graph.values import Const, Value
@@ -110,6 +110,50 @@ def standing_for(nodes: Sequence[Node]) -> Node:
     return in_scope(nodes[0], nodes[0].outer, stack)
 
 
+def in_layers_of(old: Sequence[Node], new: Sequence[Node], at: Node) -> Sequence[Node]:
+    """`new`, which was emitted `at` one of `old`, with each op in the scope that it had there."""
+    stacks: dict[str, list[scopes.NameStack]] = {}
+    for node in _unfused(old):
+        stacks.setdefault(_role(node), []).append(node.name_stack[len(at.outer) :])
+    here = at.source_info.name_stack
+    homes = {role: scopes.shared_stack(found) for role, found in stacks.items()}
+    if all(home == here for home in homes.values()):
+        return new
+
+    def moved(node: Node) -> Node:
+        """`node` with a name stack that starts from the body in which `at` stands."""
+        own = node.name_stack[len(at.name_stack) :]
+        if not node.fused:
+            home = here if scopes.names(own) else homes.get(_role(node), here)
+            return in_scope(node, at.outer, home + own)
+        inside = [moved(inner) for inner in node.bodies[0].nodes]
+        shared = scopes.shared_stack(inner.source_info.name_stack for inner in inside or [at])
+        body = node.bodies[0].replace(nodes=_below(shared, inside))
+        info = node.source_info.replace(name_stack=shared)
+        return node.replace(source_info=info, outer=at.outer, bodies=(body,))
+
+    return [moved(node) for node in new]
+
+
+def _unfused(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield from _unfused(node.bodies[0].nodes) if node.fused else [node]
+
+
+def _role(node: Node) -> str:
+    """A node's op. Every kind of product, and any call or loop around one, counts as the same."""
+    inside = (inner.op for body in node.bodies for inner in body.walk())
+    return "product" if not ops.PRODUCTS.isdisjoint([node.op, *inside]) else node.op
+
+
+def _below(shared: scopes.NameStack, nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """`nodes` for the body of a node that takes over the `shared` start of their name stacks."""
+    return tuple(
+        in_scope(node, node.outer + shared, node.source_info.name_stack[len(shared) :])
+        for node in nodes
+    )
+
+
 def with_outer(body: Graph, outer: scopes.NameStack) -> Graph:
     """`body`, whose nodes know that it stands at `outer`."""
     if not body.nodes or body.nodes[0].outer == outer:
@@ -135,10 +179,7 @@ def fuse_nodes(
     if info.name_stack:
         info = info.replace(name_stack=shared)
     if shared:
-        nodes = [
-            in_scope(node, outer + shared, node.source_info.name_stack[len(shared) :])
-            for node in nodes
-        ]
+        nodes = _below(shared, nodes)
     return Node(
         kind,
         primitives.jit_p,

@@ -29,6 +29,6 @@ def flops_by_xla(node: Node) -> int:
     try:
         with compat.plain_jit():
             lowered = compat.jit(lambda *xs: node(*xs)).lower(*(v.aval for v in node.inputs))
-        return max(0, int(lowered.cost_analysis()["flops"]))
+        return max(0, int((lowered.cost_analysis() or {}).get("flops", 0)))
     except Exception:  # It is for another platform, or XLA cannot see into it either.
         return 0

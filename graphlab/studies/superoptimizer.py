@@ -20,8 +20,9 @@ from graphlab.checking.programs import graph_of
 from graphlab.columns import aligned
 from graphlab.graph import Captured, Graph, Hit, Pass, Value, compat
 from graphlab.graph.display import Displayed
+from graphlab.graph.importing import as_graph
 from graphlab.graph.keys import value_key
-from graphlab.graph.nesting import inline_everywhere, require_graph
+from graphlab.graph.nesting import inline_everywhere
 from graphlab.passes import cse, dce
 from graphlab.rewriting import Rule, rewrite
 from graphlab.rewriting.candidates import Candidate, candidates
@@ -49,16 +50,20 @@ class Superoptimization(Displayed):
 
     @property
     def summary(self) -> str:
-        change = f"cost {self.costs[0]:.6g} -> {self.cost:.6g}"
+        change = f"cost {_figure(self.costs[0])} -> {_figure(self.cost)}"
         return f"{change}; {len(self.costs):,} graphs tried, until {self.stopped}"
 
     def rows(self) -> list[tuple[str, str, str]]:
         """A header, then each rewrite with its line and the cost after it, as text."""
-        steps = ((hit.rule, str(hit.source), f"{cost:.6g}") for hit, cost in self.steps)
+        steps = ((hit.rule, str(hit.source), _figure(cost)) for hit, cost in self.steps)
         return [("rule", "line", "cost"), *steps]
 
     def __repr__(self) -> str:
         return "\n".join([self.summary, *[aligned(self.rows(), "<<>")] * bool(self.steps)])
+
+
+def _figure(cost: float) -> str:
+    return f"{cost:,.0f}" if 1000 <= cost < 1e15 else f"{cost:.4g}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -73,10 +78,11 @@ class Superoptimizer:
     progress: bool
     name: str
 
-    def __call__(self, graph: Graph) -> Graph:
-        require_graph(graph)
-        found = self.search(graph)
-        return found.graph.with_notes((*graph.notes, *(hit for hit, _ in found.steps)))
+    def __call__(self, program: Any) -> Any:
+        """Like a pipeline, it gives a graph for a graph and a jaxpr for a jaxpr."""
+        found = self.search(graph := as_graph(program, "A pass"))
+        notes = (*graph.notes, *(hit for hit, _ in found.steps))
+        return found.graph.with_notes(notes) if graph is program else found.jaxpr
 
     def search(self, program: Any, /, *args: Any, **options: Any) -> Superoptimization:
         """Search from a jaxpr, a graph, or a function with its arguments, and give the record."""
@@ -91,7 +97,7 @@ class Superoptimizer:
                     )
                     break
                 search.move()
-                bar.set_postfix_str(f"best {search.best.cost:.6g}", refresh=False)
+                bar.set_postfix_str(f"best {_figure(search.best.cost)}", refresh=False)
                 bar.update(len(search.costs) - bar.n)
             bar.total = bar.n  # A notebook keeps an unfinished bar, in red.
         best = search.best
@@ -129,7 +135,7 @@ def superoptimize(
     >>> search = graphlab.superoptimize([right_first], cost="flops", progress=False)
     >>> a, v = jnp.ones((10, 10)), jnp.ones((10, 1))
     >>> search.search(lambda a, v: a @ a @ a @ v, a, v).summary
-    'cost 4200 -> 600; 5 graphs tried, until no other was left'
+    'cost 4,200 -> 600; 5 graphs tried, until no other was left'
     """
     if not callable(cost) and cost not in tuple(COSTS):
         raise ValueError(f"cost is a function of a graph, or one of {list(COSTS)}; not {cost!r}.")

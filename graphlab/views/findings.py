@@ -1,8 +1,9 @@
 """What `capture`, `first_nan`, `layer_drift`, `diff`, `matches` and a search found, as HTML."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from graphlab.checking.capturing import Values
 from graphlab.checking.diffing import Diff
@@ -94,7 +95,7 @@ def _superoptimization(found: Superoptimization) -> str:
     )
 
 
-VIEWS = {
+VIEWS: Mapping[type[Any], Callable[[Any], str]] = {
     Values: _values,
     FirstNan: _first_nan,
     Drift: _drift,

@@ -79,6 +79,7 @@ def test_a_change_in_a_loop_or_a_fused_op_is_that_of_the_node_inside():
     def cosines(graph):
         return graph.map(lambda node, *xs: jnp.cos(*xs) if node.op == "sin" else None)
 
+    assert not graphlab.diff(fused, fused.to_jaxpr())
     assert changes(fused, cosines) == (["sin"], ["cos"])
 
 

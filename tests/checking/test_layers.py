@@ -91,6 +91,15 @@ def test_an_exact_pipeline_shows_no_drift_though_it_moves_work():
     assert graphlab.layer_drift(model, KERNELS, X, W).first() is None
 
 
+def test_a_large_drift_is_not_taken_for_a_merged_layer():
+    def halved(graph):
+        is_chosen = lambda node: node.op == "tanh" and node.scope == "block10"  # noqa: E731
+        return graph.map(lambda node, *xs: node(*xs) / 2 if is_chosen(node) else None)
+
+    found = graphlab.layer_drift(model, graphlab.stages([halved, graphlab.O2]), X, W)
+    assert found.first().layer == "block10"
+
+
 def test_two_modules_and_two_plain_functions():
     mlp = eqx.nn.MLP(16, 4, 16, 2, key=jax.random.key(0))
     other = eqx.tree_at(lambda m: m.layers[1].bias, mlp, mlp.layers[1].bias + 0.01)

@@ -64,6 +64,20 @@ def test_a_fused_op_and_a_replacement_belong_to_the_layer_of_their_product():
     assert [node.scope for node in replaced.walk()] == ["dense", "act"]
 
 
+def test_the_ops_of_a_replacement_stay_in_their_own_layers():
+    def f(x):
+        with jax.named_scope("conv"):
+            x = lax.conv(x, normal(4, 4, 3, 3), (1, 1), "SAME")
+        with jax.named_scope("norm"):
+            x = (x - normal(4, 1, 1)) * normal(4, 1, 1, seed=1)
+        return jax.named_scope("act")(jax.nn.relu)(x)
+
+    run = graphlab.O2.run(graph_of(f, normal(1, 4, 6, 6)))
+    assert run.hits["conv_bn_relu"]
+    paths = {node.op: node.scope for node in run.graph.walk()}
+    assert [paths[op] for op in ("conv_general_dilated", "mul", "max")] == ["conv", "norm", "act"]
+
+
 def test_a_rolled_loop_keeps_what_the_paths_of_its_steps_share():
     def steps(x, name):
         for index in range(8):
