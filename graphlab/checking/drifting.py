@@ -1,7 +1,8 @@
 """`layer_drift`: where two versions of a program part ways.
 
 A pass may move a step into the next layer, or turn an array around. So each result of a layer is
-held against the nearest value that the other version has in or just after that layer.
+held against the nearest of that layer's results in the other version, and of the few values that
+follow them.
 """
 
 import dataclasses
@@ -107,8 +108,12 @@ def layer_drift(
     expected = values_of(old, old_args, {node for node, _ in results})
     actual = values_of(new, new_args, list(running_nodes(new)))
     order, nearby = list(actual), dict[str, dict[Node, None]]()
+    leaving = {node for node, _ in _layer_results(new, name)}
     for at, node in enumerate(order):
-        nearby.setdefault(name(node), {}).update(dict.fromkeys(order[at : at + _NODES_AFTER + 1]))
+        if node in leaving:
+            following = order[at + 1 : at + 1 + _NODES_AFTER]
+            near = [node, *(other for other in following if name(other) != name(node))]
+            nearby.setdefault(name(node), {}).update(dict.fromkeys(near))
 
     visits = []
     ran = (result for result in results if result[0] in expected)

@@ -45,7 +45,7 @@ def test_a_record_loads_into_pandas(path):
 
 
 def test_the_table_tells_results_failures_and_gaps_apart():
-    assert [list(row) for row in RECORD.table().rows] == [
+    assert [list(row) for row in RECORD.table("speedup").rows] == [
         ["a", "8000.00", "2.00 [2.00, 2.00]", "failed"],
         ["ß", "8000.00", "8.00 [8.00, 8.00]", "-"],
         ["geometric mean", "", "4.00", "-"],
