@@ -83,7 +83,8 @@ def value_range(array: Any) -> str:
     kind = "magnitudes " if jnp.iscomplexobj(array) else ""
     numbers = np.asarray(np.abs(array) if kind else array, np.float64)
     known, nans = numbers[~np.isnan(numbers)], int(np.isnan(numbers).sum())
-    parts = [f"{kind}from {known.min():.4g} to {known.max():.4g}"] if known.size else []
+    ends = [f"{end:.4g}" for end in np.unique([known.min(), known.max()])] if known.size else []
+    parts = [kind + "from " * (len(ends) > 1) + " to ".join(ends)] if ends else []
     return ", ".join(parts + [f"{nans:,} NaN"] * bool(nans))
 
 

@@ -9,7 +9,7 @@ from graphlab.checking.differences import drift
 from graphlab.levels import LEVELS
 from graphlab.measure.executable import Executable, Subject
 from graphlab.measure.hlo_text import Hlo
-from graphlab.pipeline import Pipeline, name_of, stages
+from graphlab.pipeline import PassError, Pipeline, name_of, stages
 from graphlab.run import Run
 
 _PLUMBING = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast")
@@ -25,7 +25,10 @@ def checked_version(subject: Subject, name: str, pipeline: Pipeline) -> tuple[Ru
     undone = []
     for own_pass in dict.fromkeys(step.name for step in own):
         grew = any(s.nodes_after > s.nodes_before for s in own if s.name == own_pass)
-        other_run, other = subject.optimized(name, pipeline.without(own_pass))
+        try:
+            other_run, other = subject.optimized(name, pipeline.without(own_pass))
+        except PassError:  # Another of the user's passes relies on this one.
+            continue
         if other_run.graph.key == run.graph.key:  # A later pass has undone it, and not XLA.
             continue
         same = ours.hlo.same_as(other.hlo) or (

@@ -31,7 +31,7 @@ from graphlab.studies.metrics import (
 from graphlab.studies.recipes import assemble, describe
 from graphlab.studies.results import COLUMNS, Experiment, Failure, Plan, Result
 from graphlab.studies.resuming import Ledger, Prepared
-from graphlab.studies.scripts import offer, parts_in
+from graphlab.studies.scripts import Parts, offer, parts_in
 from graphlab.studies.storage import File
 from graphlab.zoo import Program
 
@@ -71,11 +71,8 @@ def experiment(
     columns = named_metrics(metrics, COLUMNS)
     hashes = {name: metric_hash(metric) for name, metric in columns.items()}
     plan = Plan(tuple(sources), recipes, size, seed, turns, turn_seconds, hashes)
-    own = [source for source in sources.values() if isinstance(source, Program)]
-    offer(
-        plan,
-        {"programs": own, "passes": [*chosen.values()], "metrics": [*columns.values()], **options},
-    )
+    own = {name: source for name, source in sources.items() if isinstance(source, Program)}
+    offer(plan, Parts(own, chosen, columns, options))
 
     @functools.lru_cache(1)
     def prepared(name: str) -> Prepared:
@@ -116,22 +113,18 @@ def rerun(
     True
     """
     plan = (record if isinstance(record, Experiment) else load_experiment(record)).plan
-    given = [*(metrics.values() if isinstance(metrics, Mapping) else metrics)]
-    if code is not None:
-        parts = parts_in(code, plan)
-        programs, passes = [*parts.pop("programs"), *programs], [*passes, *parts.pop("passes")]
-        given, options = given + parts.pop("metrics"), {**parts, **options}
-    own, passes = {program.name: program for program in programs}, list(passes)
+    parts = Parts({}, {}, {}, {}) if code is None else parts_in(code, plan)
+    own = {**parts.programs, **{program.name: program for program in programs}}
     if absent := [name for name in plan.programs if name not in {*own, *zoo.names()}]:
         raise ValueError(f"The zoo has no {absent[0]!r}. Give it in programs=, or {_BY_SCRIPT}")
-    by_hash = {metric_hash(metric): metric for metric in (*given, *BUILT_IN)}
-    if absent := [name for name, known in plan.metrics.items() if known not in by_hash]:
-        raise ValueError(
-            f"The metric {absent[0]!r} is missing or has changed. Give it in metrics=, or "
-            + _BY_SCRIPT
-        )
-    pipelines = {}
+    given = {**parts.metrics, **named_metrics(metrics, ())}
+    columns = {name: _metric(name, known, given) for name, known in plan.metrics.items()}
+    passes, pipelines = [*passes, *parts.passes.values()], {}
     for name, recipe in plan.pipelines.items():
+        # Lambdas on one line have one hash, so the script's own pipeline is the surer source.
+        if isinstance(written := parts.passes.get(name), Pipeline) and describe(written) == recipe:
+            pipelines[name] = written
+            continue
         try:
             pipelines[name] = assemble(recipe, passes, allow_xla_options)
         except ValueError as error:
@@ -140,8 +133,20 @@ def rerun(
     return experiment(
         [own.get(name, name) for name in plan.programs],
         pipelines,
-        metrics={name: by_hash[known] for name, known in plan.metrics.items()},
-        **{**settings, **options},
+        metrics=columns,
+        **{**settings, **parts.options, **options},
+    )
+
+
+def _metric(name: str, known: str, given: Mapping[str, str | Metric]) -> str | Metric:
+    """The metric whose hash is `known`: the one given under that name, or else the only one."""
+    if known in BUILT_IN:
+        return known
+    alike = {key: metric for key, metric in given.items() if metric_hash(metric) == known}
+    if name in alike or len(set(map(id, alike.values()))) == 1:
+        return alike.get(name) or next(iter(alike.values()))
+    raise ValueError(
+        f"The metric {name!r} is missing or has changed. Give it in metrics=, or {_BY_SCRIPT}"
     )
 
 

@@ -62,7 +62,7 @@ own = [graphlab.zoo.Program("own", jnp.sin, (jnp.ones(4),))]
 """
 STUDY = """
 graphlab.experiment(
-    own, halve, metrics={{"sum": total, "one": lambda version: 1}}, path={!r},
+    own, halve, metrics={{"sum": total, "one": lambda v: 1, "two": lambda v: 2}}, path={!r},
     turns=6, turn_seconds=0, progress=False,
 )
 """
@@ -74,9 +74,8 @@ def test_a_reviewer_reruns_the_authors_script_in_one_command(tmp_path, capsys):
     runpy.run_path(str(script))
     published, command = path.read_text(), ["bench", "--rerun", str(path), "--code", str(script)]
     assert cli.main(command) == 0
-    assert ["own", "halve:", "sum", "2", "2", "same"] in map(
-        str.split, capsys.readouterr().out.splitlines()
-    )
+    rows = [line.split()[2:] for line in capsys.readouterr().out.splitlines()[-3:]]
+    assert rows == [["sum", "2", "2", "same"], ["one", "1", "1", "same"], ["two", "2", "2", "same"]]
     assert path.read_text() == published
     assert cli.main(command[:3]) == 1 and "--code" in capsys.readouterr().err
 

@@ -66,7 +66,7 @@ RECORDS = {
         0,
         HOSTILE,
     ),
-    "experiment": (lambda: EXPERIMENT, 1, "failed"),
+    "experiment": (lambda: EXPERIMENT, 2, "failed"),
     "tuning": (lambda: TUNING, 1, "no gain"),
 }
 

@@ -28,7 +28,8 @@ def layers(record: Drift, ax: Axes | None = None) -> Axes:
     sizes = [row.drift if row.drift and math.isfinite(row.drift) else np.nan for row in rows]
     if not np.isnan(sizes).all():
         ax.plot(sizes, range(len(rows)), "o", color=style.BLUE, markersize=4)
-        ax.set_xscale("log")
+        low, high = np.log10([np.nanmin(sizes), np.nanmax(sizes)])
+        ax.set(xscale="log", xlim=(10 ** np.floor(low - 0.5), 10 ** np.ceil(high + 0.05)))
     words = {None: "no counterpart", 0: "0", math.inf: "a NaN or an infinity differs"}
     for at, row in enumerate(rows):
         if row.drift in words:
