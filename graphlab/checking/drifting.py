@@ -8,7 +8,7 @@ follow them.
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -123,11 +123,14 @@ def layer_drift(
         limit = _UNRELATED if layer not in nearby else math.inf
         rows = []
         for node, index in own:
-            errors = _nearest(on_host(expected[node][index]), candidates)
+            want, is_looped = on_host(expected[node][index]), bool(expected.steps[node].size)
+            errors = _nearest(_in_any_layout(want, candidates))
+            if errors is None and is_looped:
+                errors = _nearest(_in_common_steps(want, candidates))
             if errors is None or errors.max() > limit:
                 rows.append(LayerDrift(layer, node, None))
                 continue
-            steps = errors.reshape(len(errors), -1).max(1) if expected.steps[node].size else ()
+            steps = errors.reshape(len(errors), -1).max(1) if is_looped else ()
             rows.append(LayerDrift(layer, node, float(errors.max()), tuple(map(float, steps))))
         visits.append(rows)
     outputs = drift(expected.results, actual.results)
@@ -187,12 +190,21 @@ def _merged_layers(hits: Sequence[Hit], name: Naming) -> set[str]:
     return {name(node) for nodes in replaced if len(nodes) > 1 for node in nodes}
 
 
-def _nearest(want: Array, candidates: Sequence[Array]) -> Array | None:
-    """The drift of each element of `want` from the nearest of the candidates, if any fits."""
-    fitting = (turn for got in candidates if got.size == want.size for turn in _turns(got, want))
-    apart = (gaps(want, got) for got in fitting)
-    nearest = min(apart, key=lambda gap: (np.isinf(gap).sum(), gap.max()), default=None)
-    return None if nearest is None else nearest / (largest(want) or 1.0)
+def _nearest(pairs: Iterable[tuple[Array, Array]]) -> Array | None:
+    """The drift of each element in the nearest of the pairs, if there is any."""
+    apart = (gaps(want, got) / (largest(want) or 1.0) for want, got in pairs)
+    return min(apart, key=lambda gap: (np.isinf(gap).sum(), gap.max()), default=None)
+
+
+def _in_any_layout(want: Array, candidates: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
+    fitting = (got for got in candidates if got.size == want.size)
+    return ((want, turned) for got in fitting for turned in _turns(got, want))
+
+
+def _in_common_steps(want: Array, candidates: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
+    """For a `while` loop that goes round more or less often in the other version."""
+    fitting = (got for got in candidates if got.ndim and got.shape[1:] == want.shape[1:])
+    return ((want[: len(got)], got[: len(want)]) for got in fitting)
 
 
 def _turns(got: Array, want: Array) -> Iterator[Array]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from graphlab.checking.calls import Call
 from graphlab.graph import Graph, Hit, compat
+from graphlab.graph.checking import check_structure
 from graphlab.graph.importing import as_graph
 from graphlab.pipeline import Pipeline, as_pipeline
 from graphlab.run import Run
@@ -35,7 +36,9 @@ def is_traced(program: Any) -> bool:
 
 def as_program(program: Any, caller: str) -> Graph:
     """The graph of a jaxpr, a graph, or a run's result."""
-    return program.graph if isinstance(program, Run) else as_graph(program, caller)
+    graph = program.graph if isinstance(program, Run) else as_graph(program, caller)
+    check_structure(graph, set())
+    return graph
 
 
 def applied(program: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Applied:

@@ -38,7 +38,8 @@ def bind(node: Node, operands: Sequence[Any]) -> Any:
         operands = [hoisted[v] if v in hoisted else next(supplied) for v in given]
     with scopes.entered(_stack_for(node), node.source_info.traceback), node.ctx.manager:
         result = node.primitive.bind(*operands, **node.primitive.get_bind_params(params))
-    return result[0] if node.primitive.multiple_results and len(result) == 1 else result
+    results = list(result) if node.primitive.multiple_results else [result]
+    return results[0] if len(results) == 1 else results
 
 
 def evaluate(graph: Graph, args: Sequence[Any]) -> list[Any]:

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator
 
-from graphlab.graph import scopes
+from graphlab.graph import calls, scopes
 from graphlab.graph.builder import Builder, inline_calls
 from graphlab.graph.editing import free_values, in_scope, subgraph
 from graphlab.graph.graph import Graph
@@ -81,7 +81,8 @@ class Cut:
         if own := [node for node in graph.nodes if self._holds(node) == {True}]:
             yield graph, own
         for node in filter(self._is_split, graph.nested):
-            for body in node.bodies:
+            is_solve = node.op == "custom_linear_solve"
+            for body in [calls.solving_body(node)] if is_solve else node.bodies:
                 yield from self._pieces(body)
 
 

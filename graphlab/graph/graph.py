@@ -192,7 +192,15 @@ class Graph(Displayed):
         numbers: dict[Value, int] = {value: i for i, value in enumerate(self.inputs)}
 
         def name(values: tuple[Value, ...]) -> Hashable:
-            return tuple([value_key(v) if isinstance(v, Captured) else numbers[v] for v in values])
+            try:
+                return tuple(
+                    [value_key(v) if isinstance(v, Captured) else numbers[v] for v in values]
+                )
+            except KeyError:
+                from graphlab.graph.checking import check_structure
+
+                check_structure(self, set())  # It names the value that is out of reach.
+                raise
 
         parts: list[Hashable] = [tuple(value.aval for value in self.inputs)]
         for node in self.nodes:

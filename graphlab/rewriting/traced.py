@@ -38,7 +38,7 @@ _IGNORED_PARAMS = frozenset({"sharding", "out_sharding", "weak_type"})
 _AXIS_PARAMS = ("axes", "permutation", "broadcast_dimensions")
 _MAX_TREE = 16
 _MAX_SETTINGS = 64
-_MAX_SEARCH = 256
+_NEAR, _MAX_SEARCH = 4, 256
 
 Outputs = tuple[Pattern, ...]
 
@@ -215,7 +215,7 @@ def _match_all(
 
 def _possible_roots(
     graph: Any, pattern: Pattern, state: State, taken: Sequence[Node]
-) -> list[Node]:
+) -> Iterator[Node]:
     """Where a further output might end: below the arrays that it shares, the nearest first."""
     bound = (state.bound.get(name) for name in pattern.names())
     values = [operand.value for operand in bound if isinstance(operand, Operand)]
@@ -229,7 +229,24 @@ def _possible_roots(
     ends, here = pattern.roots(), graph.position[taken[0]]
     roots = sorted(graph.position[n] for n in found if n.op in ends and n not in taken)
     nearest = sorted(roots, key=lambda place: abs(place - here))[:_MAX_SEARCH]
-    return [graph.nodes[place] for place in nearest]
+    yield from (graph.nodes[place] for place in nearest[:_NEAR])
+    if (
+        len(nearest) > _NEAR
+    ):  # In a long chain, all the others would be matched only to be declined.
+        chained = {*graph.ancestors(taken[0].inputs), *_far_below(graph, taken[0], 3 * len(parts))}
+        others = (graph.nodes[place] for place in nearest[_NEAR:])
+        yield from (node for node in others if node not in chained or node in state.nodes)
+
+
+def _far_below(graph: Graph, node: Node, distance: int) -> Iterator[Node]:
+    """The nodes that depend on `node` only through more than `distance` others."""
+    steps, pending = {node: 0}, [node]
+    for current in pending:
+        for reader in (n for value in current.outputs for n in graph.users(value)):
+            if reader not in steps:
+                steps[reader] = steps[current] + 1
+                pending.append(reader)
+    return (other for other, count in steps.items() if count > distance)
 
 
 class _Reader:

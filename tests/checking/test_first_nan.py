@@ -54,6 +54,12 @@ def test_nested_loops_branches_and_kernels():
     assert (found.node.op, found.steps, float(found.operands[0][0])) == ("log", (1, 0), -0.5)
 
 
+def test_a_shard_map_is_one_node():
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "d")
+    logarithm = jax.shard_map(jnp.log, mesh=mesh, in_specs=jax.P("d"), out_specs=jax.P("d"))
+    assert graphlab.first_nan(lambda x: logarithm(3 - x) + 1, X).node.op == "shard_map"
+
+
 def test_a_masked_nan_can_be_passed_over():
     def f(x):
         return jnp.sqrt(jnp.where(x > 3, jnp.log(x - 3), -1))

@@ -53,6 +53,16 @@ def test_a_layer_that_runs_in_two_loops_has_both_steps():
     assert_close([dense(X, W), dense(recurrent(X, W), W)], part(*inputs))
 
 
+def test_a_part_inside_an_iterative_solver():
+    product = jax.named_scope("product")(lambda y: y * (B * B + 1))
+    part, inputs = graphlab.extract(
+        lambda b: jax.scipy.sparse.linalg.cg(product, b)[0], B, scope="product"
+    )
+    direction = inputs[-1]  # The first one is the right-hand side, which JAX 0.12 scales.
+    assert_close(B / B[0], direction / direction[0])
+    assert_close(product(direction), part(*inputs)[-1])
+
+
 def test_a_wrong_path_gets_a_hint():
     with pytest.raises(ValueError, match="Did you mean 'rnn/cell'"):
         graphlab.graph_of(model, X, W).extract("rnn/cel")
@@ -98,6 +108,15 @@ def test_a_large_drift_is_not_taken_for_a_merged_layer():
 
     found = graphlab.layer_drift(model, graphlab.stages([halved, graphlab.O2]), X, W)
     assert found.first().layer == "block10"
+
+
+def test_a_loop_that_stops_at_another_step_is_compared_in_the_steps_of_both():
+    def growth(rate):
+        step = jax.named_scope("step")(lambda y: y * rate)
+        return lambda x: lax.while_loop(lambda y: y < 9, step, x)
+
+    found = graphlab.layer_drift(growth(2.0), growth(2.1), 1.0)
+    assert found["step"].by_step == pytest.approx([0.1 / 8, 0.41 / 8, 1.261 / 8], rel=1e-4)
 
 
 def test_two_modules_and_two_plain_functions():

@@ -26,5 +26,7 @@ def test_a_value_from_inside_a_loop_is_explained():
     graph = graph_of(lambda x: lax.map(jnp.sin, x), jnp.ones(3))
     sine = next(node for node in graph.walk() if node.op == "sin")
     assert graph.body_of(sine) is graph.nodes[0].bodies[0]
-    with pytest.raises(ValueError, match=r"only inside the `scan` at test_pass.*graphlab\.capture"):
-        graph.replace(outputs=sine.outputs)(jnp.ones(3))
+    leaky, x = graph.replace(outputs=sine.outputs), jnp.ones(3)
+    for use in (lambda: leaky(x), lambda: leaky.key, lambda: graphlab.capture(leaky, x)):
+        with pytest.raises(ValueError, match=r"only inside the `scan` at test_pass.*\.capture"):
+            use()

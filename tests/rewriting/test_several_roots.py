@@ -68,6 +68,15 @@ def test_a_result_that_depends_on_another_is_declined_or_paired_otherwise():
     assert hits([merge], lambda a, b: chained(a, b) + a @ -b, A, B) == 1
 
 
+def test_a_partner_is_found_beyond_a_long_chain():
+    def f(a, b):
+        for _ in range(12):
+            a = jnp.sin(a)
+        return a + jnp.sin(b)
+
+    assert hits([stack_sines], f, A, B) == 1
+
+
 def test_two_matches_that_would_wait_for_each_other_do_not_both_fire():
     @rule(lambda a, b: (jnp.cos(a), jnp.cos(b)))
     def stack_cosines(a, b):
