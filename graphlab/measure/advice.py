@@ -15,7 +15,7 @@ from graphlab.measure.timing import Comparison
 _MOSTLY = 0.4
 _NEAR_THE_LIMIT = 0.6
 _LONG_SUM = 32  # A product that sums fewer terms gains nothing from a narrower type.
-_DISPATCH_SECONDS = 5e-5
+_DISPATCH_SECONDS = 1e-5
 
 
 class Weights:
@@ -81,7 +81,8 @@ def for_line(
     def is_wide_product(place: Placed) -> bool:
         node = place.node
         is_product = node.op in ops.PRODUCTS and node.output.dtype == "float32"
-        return is_product and flops(node) >= 2 * _LONG_SUM * node.output.size
+        groups = (node.params.get(f"{kind}_group_count", 1) for kind in ("feature", "batch"))
+        return is_product and max(groups) == 1 and flops(node) >= 2 * _LONG_SUM * node.output.size
 
     said = weights.advice(charges)
     if _fraction(charges, is_wide_product) >= _MOSTLY:

@@ -25,6 +25,7 @@ from graphlab.measure.timing import (
     require_turns,
 )
 from graphlab.measure.undoing import checked_version
+from graphlab.measure.unwrapping import unwrapped
 from graphlab.pipeline import Pipeline, as_pipeline, name_of
 from graphlab.run import Run
 
@@ -35,7 +36,7 @@ Pipelines = Pass | Iterable[Pass] | Mapping[str, Pass]
 def compare(
     fn: Callable[..., Any],
     *args: Any,
-    pipeline: Pass = O3,
+    pipeline: Pass | None = None,
     pipelines: Pipelines | None = None,
     turns: int = TURNS,
     turn_seconds: float = TURN_SECONDS,
@@ -49,6 +50,7 @@ def compare(
     >>> [timing.name for timing in times.timings], times.same_as("O0")
     (['jax.jit', 'O0', 'O3'], 'jax.jit')
     """
+    fn, args, pipeline, options = unwrapped(fn, args, pipeline, options)
     subject = Subject(fn, args, options)
     chosen = by_name(pipeline if pipelines is None else pipelines)
     versions = [lambda item=item: checked_version(subject, *item)[1] for item in chosen.items()]
@@ -58,7 +60,7 @@ def compare(
 def by_iteration(
     program: Run | Callable[..., Any],
     *args: Any,
-    pipeline: Pass = O3,
+    pipeline: Pass | None = None,
     turns: int = TURNS,
     turn_seconds: float = TURN_SECONDS,
     progress: Progress | None = None,
@@ -76,6 +78,7 @@ def by_iteration(
     if isinstance(program, Run):
         subject = Subject(program.original, _inputs(program.original, args), options)
         return time_iterations(subject, program, {}, turns, turn_seconds, progress)
+    program, args, pipeline, options = unwrapped(program, args, pipeline, options)
     subject, xla_options = Subject(program, args, options), as_pipeline(pipeline).compiler_options
     run = subject.run(pipeline)
     return time_iterations(subject, run, xla_options, turns, turn_seconds, progress)

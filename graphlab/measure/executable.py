@@ -50,6 +50,8 @@ class Executable:
 
     def seconds(self) -> float:
         """Time one call, the copying left out."""
+        if any(isinstance(arg, jax.ShapeDtypeStruct) for arg in self.args):
+            raise TypeError("A measurement runs the program, so it needs arrays, not their types.")
         return clock(self.compiled, *_with_copies(self.args, self.donated))()
 
     @functools.cached_property

@@ -9,7 +9,6 @@ import jax
 
 from graphlab.graph import Pass, Source
 from graphlab.graph.source import frames
-from graphlab.levels import O3
 from graphlab.measure import advice
 from graphlab.measure.comparing import by_name, race
 from graphlab.measure.executable import PLAIN, Executable, Subject
@@ -19,6 +18,7 @@ from graphlab.measure.profiling import Profiler, profile_of
 from graphlab.measure.reasons import Reasons, line_of
 from graphlab.measure.sharing import Charge, total_seconds
 from graphlab.measure.timing import TURN_SECONDS, TURNS, Progress
+from graphlab.measure.unwrapping import unwrapped
 from graphlab.pipeline import Pipeline, as_pipeline
 from graphlab.run import Run
 
@@ -32,7 +32,7 @@ ByLine = Mapping[Source, Sequence[Charge]]
 def explain(
     fn: Callable[..., Any],
     *args: Any,
-    pipeline: Pass = O3,
+    pipeline: Pass | None = None,
     turns: int = TURNS,
     turn_seconds: float = TURN_SECONDS,
     progress: Progress | None = None,
@@ -49,6 +49,7 @@ def explain(
     >>> graphlab.explain(spread, jnp.ones((64, 64)), turn_seconds=0).parts[0].code
     'gram = x @ x.T'
     """
+    fn, args, pipeline, options = unwrapped(fn, args, pipeline, options)
     subject, whole = Subject(fn, args, options), as_pipeline(pipeline)
     run = subject.comparable(subject.stage(whole))
     return explain_run(fn, subject, whole, run, turns, turn_seconds, progress)

@@ -72,7 +72,7 @@ class Limits:
                 f"{self.flops_per_second / 1e9:,.0f}"
             )
         else:
-            how = f"its rate of vector instructions, with {_FUNCTION} for a function such as exp"
+            how = "the rate at which it can start vector instructions"
         return fraction, f"About {fraction:.0%} of the machine's limit: {how}."
 
 

@@ -58,6 +58,38 @@ def test_every_tool_takes_jit_options_and_spares_donated_arguments(tool):
     np.testing.assert_array_equal(state["w"], [0, 1, 2, 3])
 
 
+@pytest.mark.parametrize("freeze", [None, "scale"])
+def test_an_optimised_function_is_set_beside_the_plain_one(freeze):
+    options = {"static_argnums": 2, "freeze": freeze, "device": "cpu"}
+
+    @graphlab.optimize(pipeline=sine_as_cosine, **options)
+    def wave(x, scale, times):
+        return jnp.sin(x) * scale * len(range(times))
+
+    args = jnp.ones(4), np.float32(2), 3
+    for times in (
+        graphlab.compare(wave, *args, **QUICK),
+        graphlab.explain(wave, *args, **QUICK).times,
+        measure.by_iteration(wave, *args, **QUICK),
+    ):
+        assert times.timings[-1].drift == pytest.approx(1 - 1 / math.tan(1), rel=1e-5)
+    assert graphlab.compare(wave, *args, pipeline=O0, **QUICK).same_as("O0") == "jax.jit"
+
+
+def test_an_optimised_method_keeps_its_object():
+    class Wave:
+        @graphlab.optimize(pipeline=sine_as_cosine, static_argnums=0)
+        def at(self, x):
+            return jnp.sin(x)
+
+    assert graphlab.compare(Wave().at, jnp.ones(4), **QUICK).timings[1].drift > 0.3
+
+
+def test_types_cannot_be_timed():
+    with pytest.raises(TypeError, match="needs arrays"):
+        graphlab.explain(jnp.sin, jax.ShapeDtypeStruct((3,), "float32"))
+
+
 def test_donation_is_part_of_what_is_measured():
     def peak(**options):
         return compile_call(lambda x: x + 1, [jnp.ones(256)], pipeline=O0, **options).peak_bytes

@@ -6,6 +6,7 @@ import math
 
 import jax.numpy as jnp
 import pytest
+from tqdm import tqdm
 
 import graphlab
 from graphlab import measure
@@ -123,3 +124,15 @@ def test_every_built_in_xla_option_compiles(prices):
         t.outcome for t in search(jnp.tan, X, pipeline=graphlab.O1, xla_options=True).trials
     }
     assert outcomes == {"same program", "no gain"}
+
+
+def test_a_search_that_ends_early_finishes_its_bar(monkeypatch):
+    bars = []
+
+    def shown(**options):
+        bars.append(tqdm(**{**options, "disable": False}))
+        return bars[-1]
+
+    monkeypatch.setattr("graphlab.studies.tuning.tqdm", shown)
+    measure.search(jnp.sin, X)
+    assert [bar.n for bar in bars] == [100]

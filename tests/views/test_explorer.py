@@ -219,6 +219,11 @@ def test_tuning_starts_from_the_pipeline_on_show_and_its_winner_can_be_used(expl
     assert "Winner: O1, without cse; without dce" in explorer.views["tune"].value
 
 
+def test_an_optimised_function_is_explored_under_its_own_pipeline():
+    explorer = graphlab.explore(graphlab.optimize(wasteful, pipeline=graphlab.O1), X)
+    assert (explorer.pipeline, explorer.run.original.size) == (graphlab.O1, 6)
+
+
 def test_a_zoo_program_can_be_picked(explorer):
     explorer.program.label = "zoo: gru, small"
     assert "scan" in explorer.run.original.ops
