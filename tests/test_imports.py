@@ -16,6 +16,7 @@ ORDER = [
     "run",
     "pipeline",
     "rewriting",
+    "transforms",
     "kernels",
     "passes",
     "levels",
@@ -34,6 +35,7 @@ ONLY = {
     "graph": set(),
     "pipeline": {"graph", "run"},
     "rewriting": {"graph", "targets", "analysis"},
+    "transforms": {"graph", "targets", "analysis", "rewriting"},
     "targets": set(),
     "analysis": {"graph", "targets"},
     "kernels": {"graph", "targets", "analysis"},
@@ -41,8 +43,8 @@ ONLY = {
 }
 
 
-def imported_parts(source):
-    """The parts that a module's import statements name, those inside functions too."""
+def imported_parts(source, package="graphlab"):
+    """The parts of a package that a module's import statements name, those inside functions too."""
     modules = []
     for statement in ast.walk(ast.parse(source)):
         if isinstance(statement, ast.Import):
@@ -50,14 +52,15 @@ def imported_parts(source):
         elif isinstance(statement, ast.ImportFrom):
             assert not statement.level, "imports are absolute"
             modules += [f"{statement.module}.{alias.name}" for alias in statement.names]
-    paths = [f"{module}.__init__".split(".") for module in modules]
-    return {path[1] for path in paths if path[0] == "graphlab"}
+    paths = [f"{module}.__init__" for module in modules]
+    inside = [path for path in paths if path.startswith(f"{package}.")]
+    return {path.removeprefix(f"{package}.").split(".")[0] for path in inside}
 
 
-def modules_by_part():
+def modules_by_part(folder=PACKAGE):
     parts = {}
-    for path in sorted(PACKAGE.rglob("*.py")):
-        parts.setdefault(path.relative_to(PACKAGE).parts[0].removesuffix(".py"), []).append(path)
+    for path in sorted(folder.rglob("*.py")):
+        parts.setdefault(path.relative_to(folder).parts[0].removesuffix(".py"), []).append(path)
     return parts
 
 
@@ -76,6 +79,18 @@ def test_a_part_imports_only_what_lies_below_it(part):
     assert wrong == []
 
 
+def test_no_family_of_passes_imports_another():
+    families = modules_by_part(PACKAGE / "passes")
+    del families["__init__"], families["pipelines"]  # These two put the families together.
+    wrong = [
+        f"{path.relative_to(PACKAGE)} imports {other}"
+        for family, paths in families.items()
+        for path in paths
+        for other in imported_parts(path.read_text(encoding="utf-8"), "graphlab.passes") - {family}
+    ]
+    assert len(families) > 5 and wrong == []
+
+
 def test_every_spelling_of_an_import_is_seen():
     source = """
 import jax, graphlab, graphlab.cli
@@ -84,3 +99,4 @@ def later():
     from graphlab.views.static import to_html
 """
     assert imported_parts(source) == {"__init__", "cli", "zoo", "views"}
+    assert imported_parts(source, "graphlab.views") == {"static"}

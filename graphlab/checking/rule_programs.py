@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from graphlab.analysis.arrays import is_float
 from graphlab.graph import Graph, ops
 from graphlab.rewriting import Rule
-from graphlab.rewriting.operands import is_float
 from graphlab.rewriting.patterns import Number, Op, Pattern, Var
 from graphlab.rewriting.traced import TracedPattern
 

@@ -9,13 +9,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from graphlab.analysis.arrays import is_float
 from graphlab.checking import samples
 from graphlab.checking.differences import Array, default_rtol, gaps, is_inexact, largest, widened
 from graphlab.checking.observing import Observed, has_op
 from graphlab.checking.rounding import with_errors
 from graphlab.checking.samples import Trial
 from graphlab.graph import compat
-from graphlab.rewriting.operands import is_float
 
 Rerun = Callable[..., Sequence[Array] | None]
 """The values of `(program, args, settings)`, if they correspond to the expected ones."""

@@ -13,7 +13,7 @@ _CUBIC = frozenset({"cholesky", "lu", "qr", "geqrf", "eig", "eigh", "svd", "tria
 
 
 def flops(item: Node | Graph) -> int:
-    """Operations in one run: a scan counts every trip, a `while` one, a branch its dearest side.
+    """Operations in one run: a scan counts every trip, a `while` one, a branch its costliest side.
 
     For a graph with nodes that graphlab cannot see into, the count is a lower bound, with XLA's
     figure for those where it has one, and comes with an `OpaqueWarning`.

@@ -21,6 +21,16 @@ def is_open(node: Node) -> bool:
     return not node.fused
 
 
+def is_programs_own(node: Node) -> bool:
+    """For rules that choose a form: they must not enter a form that a rule has made."""
+    return not (node.fused or node.is_replacement)
+
+
+def is_users_own(node: Node) -> bool:
+    """For rules that take one of JAX's own functions, such as `relu`, as a whole."""
+    return is_programs_own(node) and node.jax_function is None
+
+
 @contextlib.contextmanager
 def inside(node: Node) -> Iterator[None]:
     """The setting in which code for a node's bodies must be traced."""

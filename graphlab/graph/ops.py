@@ -25,6 +25,13 @@ ELEMENTWISE = _names("""
 """)
 """Each output element comes from the same position of the operands, which may have size-1 axes."""
 
+TRANSCENDENTAL = _names("""
+    acos acosh asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt cos cosh digamma erf erf_inv
+    erfc exp exp2 expm1 lgamma log log1p logistic pow sin sinh tan tanh
+""")
+"""Elementwise ops that cost more than reading their result from memory."""
+
+CAST = "convert_element_type"
 ASSOCIATIVE = _names("add add_any mul and or xor max min")
 COMMUTATIVE = ASSOCIATIVE | _names("eq ne")
 REDUCTIONS = _names("reduce_sum reduce_prod reduce_max reduce_min reduce_and reduce_or reduce_xor")

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from graphlab.analysis.sizes import expecting
 from graphlab.calling.jitting import origin_of
 from graphlab.calling.modules import equinox_modules, nnx_objects
 from graphlab.calling.selection import (
@@ -108,10 +109,11 @@ def export(
     snapshot = Snapshot(given, frozen, {})
     options = _options_for_the_rest(fn, options, given, static, frozen)
     fixed = opened = snapshot.rest(given)
+    sizes: dict[str, int] = {}
     if symbolic_batch is not False:
         every = symbolic_batch is True
         keys = set(given) if every else select(fn, symbolic_batch, "symbolic_batch")
-        opened = _with_symbolic_batch(fixed, keys - static - frozen)
+        opened, sizes["batch"] = _with_symbolic_batch(fixed, keys - static - frozen)
 
     def exported(bound: Callable[..., Any]) -> Export:
         fast = optimize(bound, pipeline=pipeline, **options)
@@ -119,7 +121,8 @@ def export(
         runs = [inner.run_of(functools.partial(apply, exporter, call)) for call in (fixed, opened)]
         return Export(apply(exporter, opened), runs[1], gaps(*runs), lost_options)
 
-    result = snapshot.build_into(fn, exported, filtered=filtered, placed=False)
+    with expecting(sizes):
+        result = snapshot.build_into(fn, exported, filtered=filtered, placed=False)
     if path is not None:
         result.save(path)
     return result
@@ -170,7 +173,8 @@ def _refuse_modules(given: Arguments) -> None:
             )
 
 
-def _with_symbolic_batch(given: Arguments, keys: Collection[Key]) -> Arguments:
+def _with_symbolic_batch(given: Arguments, keys: Collection[Key]) -> tuple[Arguments, int]:
+    """The arguments with their first axis open, and the size that it had."""
     chosen = {key: arg for key, arg in given.items() if key in keys}
     sizes = {_shape(leaf)[0] for leaf in jax.tree.leaves(chosen) if _shape(leaf)}
     if len(sizes) != 1:
@@ -187,7 +191,7 @@ def _with_symbolic_batch(given: Arguments, keys: Collection[Key]) -> Arguments:
         aval = jax.typeof(leaf)
         return jax.ShapeDtypeStruct((batch, *aval.shape[1:]), aval.dtype, weak_type=aval.weak_type)
 
-    return {**given, **jax.tree.map(opened, chosen)}
+    return {**given, **jax.tree.map(opened, chosen)}, sizes.pop()
 
 
 def _shape(leaf: Any) -> tuple[int, ...]:

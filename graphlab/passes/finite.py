@@ -7,10 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from graphlab.graph import Node
-from graphlab.passes.fusions.spellings import CAST, counts_along, extents
-from graphlab.passes.tidying import normalise
-from graphlab.pipeline import pipeline
+from graphlab.graph import Node, ops
 from graphlab.rewriting import (
     NO_MATCH,
     AnyOf,
@@ -21,9 +18,9 @@ from graphlab.rewriting import (
     Op,
     Operand,
     Var,
-    rewrite,
     rule,
 )
+from graphlab.rewriting.operands import counts_along, extents
 
 _ZERO = Var("zeros", test=lambda x: bool(x.scalar == 0))
 
@@ -32,28 +29,30 @@ def _result(match: Match) -> dict[str, Node]:
     return {"root": match.root}
 
 
-def _zeros(root: Node) -> Any:
-    return jnp.zeros(root.output.shape, root.output.dtype)
-
-
 @rule(
     AnyOf(Op("mul", _ZERO, "x"), Op("dot_general", _ZERO, "x"), Op("dot_general", "x", _ZERO)),
     where=_result,
 )
 def times_zero(root: Node) -> Any:
     """A finite x times zeros is +0, elementwise or as matrices."""
-    return _zeros(root)
+    return jnp.zeros(root.output.shape, root.output.dtype)
 
 
-@rule(AnyOf(Op("sub", "x", "x"), Op("add", Op("neg", "x"), "x")), where=_result, shares=True)
-def self_difference(root: Node) -> Any:
+@rule(lambda x: x - x)
+def self_difference(x: Any) -> Any:
     """x - x is 0 for a finite x."""
-    return _zeros(root)
+    return jnp.zeros_like(x)
+
+
+@rule(lambda x: -x + x, name="self_difference", shares=True)
+def opposite_terms(x: Any) -> Any:
+    """So is -x + x."""
+    return jnp.zeros_like(x)
 
 
 # An array with at most one nonzero along an axis: a one-hot or diagonal matrix, times weights.
 _MASK = AnyOf(Op("eq", "counter", "index"), Constant("stored"))
-_ONES = AnyOf(Op(CAST, Op("eq", "counter", "index")), Constant("stored"))
+_ONES = AnyOf(Op(ops.CAST, Op("eq", "counter", "index")), Constant("stored"))
 _SPARSE = Named(
     "sparse", AnyOf(Maybe("mul", _ONES, "weights"), Op("select_n", _MASK, _ZERO, "weights"))
 )
@@ -183,7 +182,11 @@ def one_hot_sum(total: Node, parts: list[Any]) -> Any:
     return _weighted(jnp.ones(total.output.shape, total.output.dtype), values, present)
 
 
-_RULES = (times_zero, self_difference, diagonal_product, one_hot_product, one_hot_sum)
-
-assume_finite = pipeline([normalise, rewrite(_RULES, name="finite_algebra")], name="assume_finite")
-"""Drop work whose only effect is to spread NaN and inf. It is in no level; run it before one."""
+RULES = (
+    times_zero,
+    self_difference,
+    opposite_terms,
+    diagonal_product,
+    one_hot_product,
+    one_hot_sum,
+)

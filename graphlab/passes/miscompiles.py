@@ -5,9 +5,13 @@ between them. So this pass comes after them all, and does not ask who wrote the 
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphlab.analysis.arrays import is_wide_float
+from graphlab.analysis.extremes import fragile_operands
+from graphlab.analysis.products import depth
+from graphlab.analysis.views import origin, readers
 from graphlab.graph import (
     Builder,
     Const,
@@ -19,12 +23,8 @@ from graphlab.graph import (
     ops,
     recursive,
 )
-from graphlab.passes.control.extremes import fragile_operands
-from graphlab.passes.cpu.blocks import apart
-from graphlab.passes.cpu.kernels import fence, is_wide_float
-from graphlab.passes.cpu.sharing import store
-from graphlab.passes.products import depth
-from graphlab.passes.slicing import clamped, pad_and_crop, reads_elsewhere
+from graphlab.transforms.slicing import clamped, pad_and_crop, reads_elsewhere
+from graphlab.transforms.storing import fence, store, stored
 
 _RULE = "avoid_miscompiles"
 _DYNAMIC = ("dynamic_slice", "dynamic_update_slice")
@@ -67,24 +67,6 @@ def _negative_padding(graph: Graph, pad: Node) -> Repair:
     return (lambda _, x, fill: pad_and_crop(x, fill, config)) if crops else None
 
 
-def _source(graph: Graph, value: Value) -> Node | None:
-    """The node that computes `value`, but for views."""
-    while (node := graph.producer(value)) and node.op in ops.VIEWS:
-        value = node.inputs[0]
-    return node
-
-
-def _readers(graph: Graph, value: Value, through: frozenset[str]) -> Iterator[Node]:
-    """The nodes that read `value`, directly or by way of the ops `through`."""
-    pending, seen = [value], set()
-    while pending:
-        for reader in graph.users(pending.pop()):
-            if reader not in seen:
-                seen.add(reader)
-                yield reader
-                pending += reader.outputs if reader.op in through else ()
-
-
 def _nested_starts(graph: Graph, node: Node) -> Repair:
     """XLA merges nested dynamic slices without clamping their starts (openxla/xla 49121)."""
     updates = node.op == "dynamic_update_slice"
@@ -93,8 +75,8 @@ def _nested_starts(graph: Graph, node: Node) -> Repair:
     starts = node.inputs[arrays:]
     if all(_is_within(graph, *pair) for pair in zip(starts, limits, strict=True)):
         return None
-    readers = _readers(graph, node.output, ops.VIEWS)
-    pairs = [(node, None), *((reader, node) for reader in readers if reader.op in _DYNAMIC)]
+    after = readers(graph, node.output)
+    pairs = [(node, None), *((reader, node) for reader in after if reader.op in _DYNAMIC)]
     if not any(_encloses(graph, outer, inner) for outer, inner in pairs):
         return None
     return lambda code, *xs: code(*xs[:arrays], *map(clamped, xs[arrays:], limits))
@@ -105,7 +87,7 @@ def _encloses(graph: Graph, outer: Node, inner: Node | None) -> bool:
 
     If `inner` is given, it must be that other op.
     """
-    sources = (_source(graph, value) for value in outer.inputs[:2])
+    sources = (origin(graph, value) for value in outer.inputs[:2])
     pairs = zip(sources, _DYNAMIC, strict=False)
     return any(source and source.op == op and inner in (None, source) for source, op in pairs)
 
@@ -124,7 +106,7 @@ def _update_from_itself(graph: Graph, node: Node) -> Repair:
         return None
     if not reads_elsewhere(graph, node.inputs[at], old):
         return None
-    return lambda code, *xs: code(*xs[:at], apart(lambda x: x)(xs[at]), *xs[at + 1 :])
+    return lambda code, *xs: code(*xs[:at], stored(xs[at]), *xs[at + 1 :])
 
 
 def _reduced_thin_product(graph: Graph, product: Node) -> Repair:
@@ -136,7 +118,7 @@ def _reduced_thin_product(graph: Graph, product: Node) -> Repair:
     fused = (ops.ELEMENTWISE | ops.VIEWS) - {"reduce_precision"}
     if not (thin and is_wide_float(result.dtype)):
         return None
-    reduced = any(node.op in ops.REDUCTIONS for node in _readers(graph, result, fused))
+    reduced = any(node.op in ops.REDUCTIONS for node in readers(graph, result, fused))
     return (lambda code, *xs: fence(code(*xs))) if reduced else None
 
 

@@ -19,6 +19,7 @@ from graphlab.rewriting.patterns import (
     Var,
 )
 from graphlab.rewriting.rules import NO_MATCH, Decline, Rule, alternatives, fusion, rule
+from graphlab.rewriting.searching import Found, Search
 
 __all__ = [
     "NO_MATCH",
@@ -26,6 +27,7 @@ __all__ = [
     "Constant",
     "Custom",
     "Decline",
+    "Found",
     "Match",
     "Maybe",
     "Named",
@@ -37,6 +39,7 @@ __all__ = [
     "Rule",
     "RuleError",
     "Scalar",
+    "Search",
     "Var",
     "alternatives",
     "find",

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 from jax.custom_derivatives import SymbolicZero
 
-from graphlab.graph import Node
 from graphlab.graph.node import OriginalDerivative
 
 
@@ -40,8 +39,3 @@ def with_derivative_of(
 
     replacement.defjvp(OriginalDerivative(derivative), symbolic_zeros=True)
     return replacement
-
-
-def is_programs_own(node: Node) -> bool:
-    """Whether a node's bodies are the program's code, and not a form that a rule has made."""
-    return not (node.fused or node.is_replacement)

@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from graphlab.analysis.views import uniform
 from graphlab.graph import Const, Declined, Graph, Node, Value, current_target, ops, trace
 from graphlab.graph.cached import cached
 from graphlab.graph.keys import param_key
 from graphlab.graph.printing import describe_params
 from graphlab.rewriting.matcher import State
-from graphlab.rewriting.operands import Operand, uniform
+from graphlab.rewriting.operands import Operand
 from graphlab.rewriting.rules import KEEP, Decline, Function, Rule, parameters
 from graphlab.rewriting.traced import TracedPattern, precision_of
 
@@ -39,6 +40,11 @@ class Match:
     @property
     def root(self) -> Node:
         return self.roots[0]
+
+    @property
+    def root_operands(self) -> list[Operand]:
+        """All that the root reads."""
+        return [Operand.of(self.graph, value) for value in self.root.inputs]
 
     @cached
     def outputs(self) -> tuple[Value, ...]:
@@ -109,7 +115,7 @@ class Match:
         return None
 
     def escape(self, graph: Graph) -> Decline | None:
-        """Decline if an inner value that is dear to compute twice is needed elsewhere."""
+        """Decline if an inner value that is expensive to compute twice is needed elsewhere."""
         inside = set(self.nodes)
         kept = {b.value for b in _leaves([*self.arguments().values()]) if isinstance(b, Operand)}
         for node in self.nodes:
@@ -117,7 +123,7 @@ class Match:
                 reader = next((n for n in graph.users(value) if n not in inside), None)
                 if not reader and not graph.returns(value):
                     continue
-                needed = _dear_source(graph, value, inside, kept)
+                needed = _expensive_source(graph, value, inside, kept)
                 if needed and needed not in self.roots:
                     what = "the product" if needed.op == "dot_general" else f"the `{needed.op}`"
                     by = f"read by `{reader.op}` at {reader.source}" if reader else "an output"
@@ -251,7 +257,9 @@ def _spread(array: Any, shape: tuple[int, ...]) -> Any:
     return lax.broadcast_in_dim(array, shape, range(len(shape) - jnp.ndim(array), len(shape)))
 
 
-def _dear_source(graph: Graph, value: Value, inside: set[Node], kept: set[Value]) -> Node | None:
+def _expensive_source(
+    graph: Graph, value: Value, inside: set[Node], kept: set[Value]
+) -> Node | None:
     """The matched node whose work a reader of `value` would keep alive, past cheap steps."""
     while (node := graph.producer(value)) in inside and value not in kept:
         assert node is not None

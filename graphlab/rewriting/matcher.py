@@ -8,19 +8,10 @@ dimensions from the same line without them.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from graphlab.analysis.views import Producers, Shape, peel, step_through, uniform
 from graphlab.graph import Node, Value, ops
 from graphlab.graph.keys import param_key
-from graphlab.rewriting.operands import (
-    Operand,
-    Producers,
-    Shape,
-    equals,
-    operand_view,
-    peel,
-    step_through,
-    trimmed,
-    uniform,
-)
+from graphlab.rewriting.operands import Operand, equals, operand_view, trimmed
 from graphlab.rewriting.patterns import (
     AnyOf,
     Constant,

@@ -10,6 +10,7 @@ from graphlab.graph.cached import cached
 from graphlab.graph.tracing import check_kind
 from graphlab.rewriting.matcher import Matcher, State
 from graphlab.rewriting.patterns import AnyOf, Custom, Op, Pattern
+from graphlab.rewriting.searching import Search
 from graphlab.rewriting.traced import TracedPattern
 
 Function = Callable[..., Any]
@@ -67,6 +68,8 @@ class Rule:
 
     def matches(self, matcher: Matcher, node: Node) -> Iterator[tuple[State, tuple[Node, ...]]]:
         """Each match that ends in `node`, with the nodes whose results it replaces."""
+        if isinstance(self.pattern, Search):
+            return self.pattern.matches(matcher.graph, node)
         if isinstance(self.pattern, TracedPattern):
             return self.pattern.matches(matcher, node, self.regroup)
         return ((state, (node,)) for state in matcher.at(self.pattern, node, regroup=self.regroup))

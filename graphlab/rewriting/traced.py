@@ -16,6 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from graphlab.analysis.arrays import is_float
+from graphlab.analysis.views import Shape, peel, uniform
 from graphlab.graph import Const, Graph, Node, Value, ops, trace
 from graphlab.graph.builder import inline_calls
 from graphlab.graph.cached import cached
@@ -23,15 +25,7 @@ from graphlab.graph.hooks import Hook
 from graphlab.graph.keys import param_key
 from graphlab.graph.nesting import inline_everywhere
 from graphlab.rewriting.matcher import Matcher, Placed, State
-from graphlab.rewriting.operands import (
-    Operand,
-    Shape,
-    is_float,
-    operand_view,
-    peel,
-    trimmed,
-    uniform,
-)
+from graphlab.rewriting.operands import Operand, operand_view, trimmed
 from graphlab.rewriting.patterns import AnyOf, Constant, Named, Number, Pattern, Scalar, Var
 
 _IGNORED_PARAMS = frozenset({"sharding", "out_sharding", "weak_type"})

@@ -5,9 +5,16 @@ from collections.abc import Iterable, Mapping
 RENAMED: Mapping[str, str] = {
     "roll_if_harmless": "roll_long_loops",
     "cpu_last": "loop_as_kernel",
+    "cpu_small": "cpu_vectorize",
+    "cpu_kernels": "cpu_arithmetic",
+    "cpu_thin_products": "thin_product",
 }
 
-RETIRED = frozenset({"regroup"})
+RETIRED = frozenset(
+    """carry_transposed cheap_atan2 cheap_erfc cheap_sine fixed_update fuse_steps fused_roll
+    join_loop_weights mixed_sum partial_sort regroup running_total store_gates
+    stored_search wide_triangular_solve widened_product""".split()
+)
 """Their work is no longer done, so a file that runs, drops or chooses for one is not affected."""
 
 SPLIT_OFF: Mapping[str, str] = {
@@ -17,7 +24,7 @@ SPLIT_OFF: Mapping[str, str] = {
 }
 """Rules of version 0.1.0, each with the rule that has taken over some of its matches."""
 
-_PASS_OF_RULE = {"loop_as_kernel": "compile_kernels"}
+_PASS_OF_RULE = {"loop_as_kernel": "compile_kernels", "thin_product": "cpu_arithmetic"}
 
 
 def current_names(names: Iterable[str]) -> tuple[str, ...]:

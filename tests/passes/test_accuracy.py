@@ -14,6 +14,11 @@ DIFFERENCES = np.diff(np.eye(64, dtype=np.float32), axis=0)
 WARM = 3000 + normal(64, 256) / 8
 
 
+def with_forms(fn, *args):
+    with graphlab.targets.assuming(None):  # The host's caches must not decide.
+        return run_on(FORMS, fn, *args)
+
+
 @pytest.fixture(params=["forms", "kernels"])
 def optimised(request):
     """Runs a function through `O3`: with the rule that `fires`, or with any kernels."""
@@ -22,7 +27,7 @@ def optimised(request):
         if request.param == "kernels":
             run = run_on(graphlab.O3, fn, *args)
         else:
-            run = run_on(FORMS, fn, *args)
+            run = with_forms(fn, *args)
             assert fires in run.hits, run.declined
         return jax.jit(run.graph)(*args)[0]
 
@@ -227,16 +232,16 @@ PRODUCTS = {
 @pytest.mark.parametrize("rule", [rule for rule in PRODUCTS if "conv" not in rule])
 def test_a_product_with_an_algorithm_is_left_alone(rule):
     fn, shape = PRODUCTS[rule]
-    assert rule in run_on(FORMS, fn, normal(*shape)).hits
+    assert rule in with_forms(fn, normal(*shape)).hits
     with jax.default_matmul_precision("F16_F16_F16"):
-        assert rule not in run_on(FORMS, fn, normal(*shape)).hits
+        assert rule not in with_forms(fn, normal(*shape)).hits
 
 
 @pytest.mark.parametrize("rule", PRODUCTS)
 def test_the_highest_precision_is_on_every_product_that_is_left(rule):
     fn, shape = PRODUCTS[rule]
     with jax.default_matmul_precision("highest"):
-        run = run_on(FORMS, fn, normal(*shape))
+        run = with_forms(fn, normal(*shape))
     assert rule in run.hits
     precisions = {n.params["precision"] for n in run.graph.walk() if "precision" in n.params}
     assert precisions <= {(lax.Precision.HIGHEST,) * 2}

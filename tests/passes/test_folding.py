@@ -8,8 +8,8 @@ from jax import lax
 
 import graphlab
 from graphlab import passes
-from graphlab.passes import folding
-from graphlab.passes.evaluation import evaluate_with_xla
+from graphlab.transforms import folding
+from graphlab.transforms.evaluation import evaluate_with_xla
 from tests.programs import W, X
 from tests.support import assert_close, check, graph_of, needs_gpu, normal, ops_of, run_on
 

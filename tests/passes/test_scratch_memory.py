@@ -1,6 +1,7 @@
 """Scratch stays within 1.5 times that of `jax.jit`, plus 64 MiB. Large programs only compile."""
 
 import gc
+import re
 
 import jax
 import jax.numpy as jnp
@@ -76,14 +77,12 @@ def test_a_large_program_stays_within_the_limit(name):
 
 
 def test_only_the_site_that_is_too_large_is_declined():
-    def nearest(few, many, grid):
-        return [abs(x[:, None] - grid).argmin(1) for x in (few, many)]
-
-    shapes = [jax.ShapeDtypeStruct((n,), np.float32) for n in (100, 200_000, 4096)]
-    run = run_on(graphlab.pipeline([graphlab.O1, graphlab.passes.cpu_small]), nearest, *shapes)
-    assert run.hits["stored_search"]
-    stored = [node.inputs[0].shape for node in run.graph.walk() if node.op == "jit"]
-    assert set(stored) == {(100, 4096)}
+    shapes = [jax.ShapeDtypeStruct((n, *IMAGES[1:]), np.float32) for n in (1, 64)]
+    run = run_on(graphlab.passes.cpu_windows, lambda *xs: [*map(average, xs)], *shapes)
+    assert [hit.node.output.shape[0] for hit in run.rewrites] == [1]
+    (refusal,) = run.declined
+    assert refusal.node.output.shape[0] == 64
+    assert re.fullmatch(r"the program would need over [\d,]+ MiB of scratch memory", refusal.reason)
 
 
 def test_a_wide_depthwise_kernel_before_a_norm_is_not_refused():
@@ -93,13 +92,6 @@ def test_a_wide_depthwise_kernel_before_a_norm_is_not_refused():
     shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((1, 56, 56, 96), (7, 7, 1, 96))]
     forms = graphlab.O3.without("region_as_kernel")
     assert run_on(forms, block, *shapes).hits["depthwise_conv"] == 1
-
-
-def test_a_refusal_names_the_limit():
-    fn, *shapes = LARGE["search"]
-    run = run_on(graphlab.O3, fn, *(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes))
-    reasons = [note.reason for note in run.declined if note.rule == "stored_search"]
-    assert reasons == ["the program would need over 48 MiB of scratch memory"]
 
 
 def test_a_large_batch_of_images_is_taken_in_parts(monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 import graphlab
 from graphlab import measure, zoo
 from graphlab.rewriting.rules import KEEP
+from graphlab.studies import migrations
 from graphlab.studies.recipes import assemble, describe
 
 RELEASED = Path(__file__).with_name("released")
@@ -84,3 +85,9 @@ def test_own_passes_with_built_in_parts_load_though_those_parts_have_changed(tmp
     assert graphlab.load(tmp_path / "again.json", passes=own("cpu")).names == pipeline.names
     with pytest.raises(ValueError, match="`fold_constants` has changed"):
         graphlab.load(tmp_path / "again.json", passes=own("gpu"))
+
+
+def test_every_migration_leads_to_a_name_that_exists():
+    names = set(graphlab.stages([graphlab.O3, graphlab.passes.roll_loops]).names)
+    assert {*migrations.RENAMED.values(), *migrations.SPLIT_OFF.values()} <= names
+    assert names.isdisjoint({*migrations.RENAMED, *migrations.RETIRED})

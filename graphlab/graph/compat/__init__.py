@@ -74,7 +74,6 @@ XLA_COMPILES_SMALL_LOOPS = JAX_VERSION >= (0, 11)  # As one kernel.
 XLA_VECTORISES_SINES = JAX_VERSION >= (0, 12)
 XLA_DIGAMMA_OF_ZERO_IS_NAN = JAX_VERSION < (0, 12)
 XLA_FUSES_ROLLS = JAX_VERSION >= (0, 12)
-XLA_ADDS_TO_WINDOWS_SLOWLY = JAX_VERSION >= (0, 12)  # As in `x.at[1:].add(y)`.
 XLA_TILES_ATTENTION = JAX_VERSION >= (0, 12)  # If no select stands between its two products.
 XLA_RUNS_SHORT_ROWS_SERIALLY = JAX_VERSION < (0, 12)  # In a convolution.
 XLA_STORES_SHARED_OPERANDS = JAX_VERSION < (0, 12)  # Of its library's reductions.
@@ -208,6 +207,11 @@ def variable_of(leaf: Any) -> Any:
     """The variable that a tracer has in the jaxpr being traced; None for anything else."""
     held = getattr(leaf, "val", None) if isinstance(leaf, core.Tracer) else None
     return held if isinstance(held, jex.Var) else None
+
+
+def evaluate_dimension(dimension: Any, sizes: Mapping[str, int], default: int) -> int:
+    """A symbolic size, given its variables. Those that are not named have the default."""
+    return int(dimension._evaluate({v: sizes.get(v, default) for v in dimension._get_vars()}))
 
 
 def is_committed(array: jax.Array) -> bool:

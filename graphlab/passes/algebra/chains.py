@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from graphlab.analysis.arrays import is_plain
+from graphlab.analysis.axes import Labels, operand_labels
 from graphlab.graph import Builder, Graph, Hit, Node, Value, current_target, drop_unused, recursive
-from graphlab.passes.algebra.labels import Labels, arranged, contract, is_plain, operand_labels
 from graphlab.passes.algebra.wide import Steps, cheapest_order, wide_einsum
+from graphlab.transforms.labelled import arranged, contract
 
 _RULE = "order_products"
 _LINKS = ("dot_general", "transpose", "reduce_sum")
@@ -47,7 +49,7 @@ class _Chain:
                 continue
             self.shared = self.shared if alone else value
             self.nodes.append(node)
-            operands = _operand_labels(node, labels, fresh)
+            operands = operand_labels(node, labels, fresh)
             pending += reversed(list(zip(node.inputs, operands, strict=True)))
             for operand, own in zip(node.inputs, operands, strict=True):
                 self.sizes.update(zip(own, operand.shape, strict=True))
@@ -113,16 +115,6 @@ class _Chain:
             right, left = arrays.pop(second), arrays.pop(first)
             arrays.append(contract(self.products[0], *left, *right, kept))
         return arranged(*arrays[0], self.result)
-
-
-def _operand_labels(node: Node, labels: Labels, fresh: Any) -> list[Labels]:
-    if node.op == "dot_general":
-        return operand_labels(node, labels, fresh)
-    axes = range(node.inputs[0].ndim)
-    if node.op == "transpose":
-        return [tuple(labels[node.params["permutation"].index(axis)] for axis in axes)]
-    kept = iter(labels)
-    return [tuple(next(fresh if axis in node.params["axes"] else kept) for axis in axes)]
 
 
 def _objection(dtype: Any) -> str | None:

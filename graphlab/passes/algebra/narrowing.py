@@ -15,10 +15,10 @@ from graphlab.graph import (
     recursive,
 )
 from graphlab.graph.scratch import within_memory
-from graphlab.passes.algebra.parts import Part, Recipe, recipe, take, whole
+from graphlab.passes.algebra.parts import Part, PartPlan, plan_part, take, whole
 from graphlab.passes.algebra.readers import reader
 
-_DEAR = ops.REDUCTIONS | {"dot_general"}
+_EXPENSIVE = ops.REDUCTIONS | {"dot_general"}
 """XLA cuts elementwise work down by itself, but not these."""
 
 
@@ -30,7 +30,7 @@ def narrow(graph: Graph) -> Graph:
     >>> [node.output for node in narrow(Graph.from_jaxpr(jaxpr)).nodes]
     [f32[2,8], f32[2,8], f32[2,8]]
     """
-    if graph.ops.isdisjoint(_DEAR) or current_target().sharded:
+    if graph.ops.isdisjoint(_EXPENSIVE) or current_target().sharded:
         return graph
     readers = {node: found for node in graph.nodes if (found := reader(graph, node))}
 
@@ -51,14 +51,14 @@ def _rule(part: Part) -> str:
     return "diagonal_of_product" if part.is_diagonal else "slice_of_product"
 
 
-def _narrowed(graph: Graph, readers: dict[Node, Recipe]) -> Graph:
+def _narrowed(graph: Graph, readers: dict[Node, PartPlan]) -> Graph:
     if not readers:
         return graph
     plans = _worthwhile(graph, _demanded(graph, readers))
     builder = Builder(graph)
     parts: dict[tuple[Value, Part], Value] = {}
 
-    def follow(steps: Recipe, at: Node) -> Value:
+    def follow(steps: PartPlan, at: Node) -> Value:
         for value, part in steps.reads:
             if (value, part) not in parts:
                 cut = functools.partial(take, part)
@@ -88,7 +88,7 @@ def _narrowed(graph: Graph, readers: dict[Node, Recipe]) -> Graph:
     return drop_unused(builder.finish()) if plans else builder.finish()
 
 
-def _demanded(graph: Graph, readers: dict[Node, Recipe]) -> dict[Node, tuple[Part, Recipe]]:
+def _demanded(graph: Graph, readers: dict[Node, PartPlan]) -> dict[Node, tuple[Part, PartPlan]]:
     """The nodes of whose result every user reads the same part, with how to compute that."""
     wanted: dict[Value, Part | None] = dict.fromkeys(graph.outputs)
     plans = {}
@@ -98,7 +98,7 @@ def _demanded(graph: Graph, readers: dict[Node, Recipe]) -> dict[Node, tuple[Par
         steps = readers.get(node)
         part = wanted.get(node.outputs[0]) if node.outputs else None
         if not steps and part and part != whole(node.outputs[0]):
-            if steps := recipe(node, part):
+            if steps := plan_part(node, part):
                 plans[node] = part, steps
         for value, own in steps.reads if steps else [(value, None) for value in node.inputs]:
             wanted[value] = own if wanted.get(value, own) == own else None
@@ -106,13 +106,13 @@ def _demanded(graph: Graph, readers: dict[Node, Recipe]) -> dict[Node, tuple[Par
 
 
 def _worthwhile(
-    graph: Graph, plans: dict[Node, tuple[Part, Recipe]]
-) -> dict[Node, tuple[Part, Recipe]]:
+    graph: Graph, plans: dict[Node, tuple[Part, PartPlan]]
+) -> dict[Node, tuple[Part, PartPlan]]:
     """The plans that lead to or from a product or a reduction."""
     kept: set[Node | None] = set()
     for node in reversed(plans):
-        dear = node.op in _DEAR and not graph.is_constant(node.output)
-        if dear or not kept.isdisjoint(map(graph.producer, node.inputs)):
+        expensive = node.op in _EXPENSIVE and not graph.is_constant(node.output)
+        if expensive or not kept.isdisjoint(map(graph.producer, node.inputs)):
             kept.add(node)
     for node in plans:
         if kept.issuperset(graph.users(node.output)):

@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from graphlab.analysis.arrays import is_plain
 from graphlab.graph import Const, Graph, Node, current_target
-from graphlab.passes.algebra.labels import arranged, is_plain
-from graphlab.passes.algebra.parts import Part, Recipe, distinct, part_of, recipe, whole
-from graphlab.passes.evaluation import evaluate, evaluate_with_xla
+from graphlab.passes.algebra.parts import Part, PartPlan, distinct, part_of, plan_part, whole
 from graphlab.rewriting import Operand
+from graphlab.transforms.evaluation import evaluate, evaluate_with_xla
+from graphlab.transforms.labelled import arranged
 
 _MOST_KEPT = 0.5
 """Cutting an operand costs a copy, so a slice must drop at least half."""
 
 
-def reader(graph: Graph, node: Node) -> Recipe | None:
+def reader(graph: Graph, node: Node) -> PartPlan | None:
     """How to compute a node from a small part of one array, if that is all that it reads."""
     if node.op not in ("slice", "gather", "cond", "reduce_sum") or not is_plain(node):
         return None
@@ -25,18 +26,18 @@ def reader(graph: Graph, node: Node) -> Recipe | None:
         return _masked_sum(graph, node)
     # Reading the indices may take a compilation, so first see whether anything could come of it.
     makers = [graph.producer(v) for v in node.inputs if not graph.is_constant(v)]
-    if not any(maker and recipe(maker, whole(maker.outputs[0])) for maker in makers):
+    if not any(maker and plan_part(maker, whole(maker.outputs[0])) for maker in makers):
         return None
     return _gathered_diagonal(graph, node) if node.op == "gather" else _platform_diagonal(node)
 
 
-def _slice(node: Node) -> Recipe | None:
+def _slice(node: Node) -> PartPlan | None:
     (source,), params = node.inputs, node.params
     strides = params["strides"] or [1] * source.ndim
     windows = map(range, params["start_indices"], params["limit_indices"], strides)
     if node.output.size > _MOST_KEPT * source.size:
         return None
-    return Recipe([(source, part_of(windows, range(source.ndim)))], lambda x: x)
+    return PartPlan([(source, part_of(windows, range(source.ndim)))], lambda x: x)
 
 
 def _diagonal(shape: tuple[int, ...], windows: dict[int, range]) -> tuple[Part, list[int]]:
@@ -46,7 +47,7 @@ def _diagonal(shape: tuple[int, ...], windows: dict[int, range]) -> tuple[Part, 
     return part, list(distinct(labels))
 
 
-def _gathered_diagonal(graph: Graph, node: Node) -> Recipe | None:
+def _gathered_diagonal(graph: Graph, node: Node) -> PartPlan | None:
     """x[..., arange(n) + i, arange(n) + j]"""
     (source, indices), numbers = node.inputs, node.params["dimension_numbers"]
     axes = numbers.start_index_map
@@ -70,10 +71,10 @@ def _gathered_diagonal(graph: Graph, node: Node) -> Recipe | None:
     part, labels = _diagonal(source.shape, windows)
     others = (axis for axis in labels if axis not in axes)
     order = [next(others) if i in numbers.offset_dims else min(axes) for i in range(len(labels))]
-    return Recipe([(source, part)], lambda x: arranged(x, labels, order))
+    return PartPlan([(source, part)], lambda x: arranged(x, labels, order))
 
 
-def _platform_diagonal(node: Node) -> Recipe | None:
+def _platform_diagonal(node: Node) -> PartPlan | None:
     """`jnp.diagonal` of a square matrix: a gather, with another form for Pallas kernels."""
     body = node.bodies[-1]
     if node.params.get("branches_platforms") != (("mosaic",), None) or node.has_effects:
@@ -85,7 +86,7 @@ def _platform_diagonal(node: Node) -> Recipe | None:
     if found is None or found.reads[0][0] not in body.inputs:
         return None
     ((inside, part),) = found.reads
-    return Recipe([(node.inputs[1 + body.inputs.index(inside)], part)], found.compute)
+    return PartPlan([(node.inputs[1 + body.inputs.index(inside)], part)], found.compute)
 
 
 def _identity_axes(mask: Operand) -> list[int]:
@@ -111,7 +112,7 @@ def _identity_axes(mask: Operand) -> list[int]:
     return axes if along == {0, 1} else []
 
 
-def _masked_sum(graph: Graph, node: Node) -> Recipe | None:
+def _masked_sum(graph: Graph, node: Node) -> PartPlan | None:
     """sum(where(eye, x, 0)), over one or both of the mask's axes."""
     select = graph.producer(node.inputs[0])
     if select is None or select.op != "select_n" or len(select.inputs) != 3:
@@ -131,4 +132,4 @@ def _masked_sum(graph: Graph, node: Node) -> Recipe | None:
         x = arranged(x, labels, order + gone)
         return lax.reduce_sum(x, range(len(order), x.ndim)) if gone else x
 
-    return Recipe([(source.value, part)], compute)
+    return PartPlan([(source.value, part)], compute)

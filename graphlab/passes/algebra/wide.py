@@ -17,8 +17,9 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from graphlab.passes.algebra.labels import Labels, arranged, contract
-from graphlab.passes.long_sums import blockwise
+from graphlab.analysis.axes import Labels
+from graphlab.transforms.labelled import arranged, contract
+from graphlab.transforms.long_sums import blockwise
 
 Steps = list[tuple[int, int, Labels]]
 """For each product: two places in the list of arrays, and the labels needed afterwards."""

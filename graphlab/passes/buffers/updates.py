@@ -8,12 +8,12 @@ from typing import Any
 
 from jax import lax
 
+from graphlab.analysis.views import uniform
 from graphlab.graph import Node, Value
-from graphlab.passes.cpu.blocks import apart
-from graphlab.passes.fusions.spellings import counts_along
-from graphlab.passes.slicing import clamped, reads_elsewhere
 from graphlab.rewriting import NO_MATCH, Decline, Match, Op, Operand, rule
-from graphlab.rewriting.operands import uniform
+from graphlab.rewriting.operands import counts_along
+from graphlab.transforms.slicing import clamped, reads_elsewhere
+from graphlab.transforms.storing import stored
 
 _SMALLEST_ARRAY = 1024
 _LARGEST_SHARE = 8
@@ -29,7 +29,7 @@ def _writing(match: Match, update: Value, old: Value, *others: Value) -> dict[st
 
 def _finished(update: Any, aliased: bool) -> Any:
     """An update that reads the old array is computed in full before any of it is written."""
-    return apart(lambda x: x)(update) if aliased else update
+    return stored(update) if aliased else update
 
 
 def _in_place(match: Match, old: Value, part: int) -> Decline | None:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from graphlab.analysis.arrays import is_narrow_float
+from graphlab.analysis.loops import Loop
+from graphlab.analysis.products import depth
 from graphlab.graph import Node, Value, free_values, ops
 from graphlab.passes.control import carries
-from graphlab.passes.control.loop import DEAR, SCAN, Loop, operands_of
 from graphlab.passes.control.splitting import Split, product_behind
-from graphlab.passes.products import depth
-from graphlab.rewriting import NO_MATCH, Decline, Match, alternatives
-from graphlab.rewriting.operands import is_narrow_float
+from graphlab.rewriting import NO_MATCH, Decline, Match, Op, alternatives
 
 _FEWEST_STEPS = 8
 _FULL_ROWS = 128  # A product with this many rows, or terms, already runs at full speed.
@@ -46,18 +46,22 @@ def _without_carry(scan: Node, match: Match) -> Plan:
     loop = Loop(scan)
     if not _is_long(loop):
         return NO_MATCH
-    clocks = [c for c, update in loop.updates.items() if carries.stride(loop.body, c, update)]
-    sums = {c: terms for c, terms in carries.sums(loop).items() if c not in clocks}
-    if len(clocks) + len(sums) < len(loop.carried):
+    induction_variables = [
+        c for c, update in loop.updates.items() if carries.stride(loop.body, c, update)
+    ]
+    sums = {c: terms for c, terms in carries.sums(loop).items() if c not in induction_variables}
+    if len(induction_variables) + len(sums) < len(loop.carried):
         return NO_MATCH
     for node in loop.body.nodes:
         if not loop.can_batch(node):
             return Decline(f"`{node.op}` at {node.source} cannot run for many steps at once")
-    split = Split(loop, match.graph, clocks, after=loop.stacked, sums=sums)
-    return {"split": split, "operands": operands_of(match)}
+    split = Split(loop, match.graph, induction_variables, after=loop.stacked, sums=sums)
+    return {"split": split, "operands": match.root_operands}
 
 
-@alternatives(SCAN, {"batched": _run}, where=_without_carry, single_device=True)
+@alternatives(
+    Op("scan", ..., name="scan"), {"batched": _run}, where=_without_carry, single_device=True
+)
 def vectorize_loop(split: Split) -> str | Decline:
     """A scan or map that carries only counters and sums is a `vmap`; sums are reordered."""
     if split.step_bytes > _SMALL_STEP_BYTES:
@@ -73,15 +77,15 @@ def _gains_from_batching(loop: Loop, node: Node) -> bool:
     small = all(value.size <= _SMALL_ELEMENTS for value in node.outputs)
     if node.op == "random_bits":
         return small
-    # XLA gives a dear op on a large array several threads, and fuses it with what follows.
-    return node.op in DEAR and small and node.output.size <= _SMALL_ELEMENTS // 4
+    # XLA gives an expensive op on a large array several threads, and fuses it with what follows.
+    return node.op in ops.TRANSCENDENTAL and small and node.output.size <= _SMALL_ELEMENTS // 4
 
 
-def _early_nodes(loop: Loop, clocks: Sequence[Value]) -> set[Node]:
+def _early_nodes(loop: Loop, induction_variables: Sequence[Value]) -> set[Node]:
     """The nodes to run ahead: those that gain, what they need, and what then shrinks for free."""
     body = loop.body
     barred = [v for node in body.nodes if not loop.can_batch(node) for v in node.outputs]
-    late = loop.downstream([*barred, *(v for v in loop.carried if v not in clocks)])
+    late = loop.downstream([*barred, *(v for v in loop.carried if v not in induction_variables)])
     known = loop.varying - late
     ready = [node for node in body.nodes if not known.isdisjoint(node.outputs)]
     gaining = [n.outputs[0] for n in ready if _gains_from_batching(loop, n)]
@@ -115,18 +119,25 @@ def _input_work(scan: Node, match: Match) -> Plan:
     loop = Loop(scan)
     if not _is_long(loop) or not loop.carried:
         return NO_MATCH
-    clocks = carries.clocks(loop)
-    before = _crossing(loop, _early_nodes(loop, clocks))
+    induction_variables = carries.induction_variables(loop)
+    before = _crossing(loop, _early_nodes(loop, induction_variables))
     if not before:
         return NO_MATCH
     read = free_values(loop.body.ancestors(before))
-    split = Split(loop, match.graph, [clock for clock in clocks if clock in read], before)
-    return {"split": split, "operands": operands_of(match)}
+    split = Split(
+        loop,
+        match.graph,
+        [variable for variable in induction_variables if variable in read],
+        before,
+    )
+    return {"split": split, "operands": match.root_operands}
 
 
-@alternatives(SCAN, {"batched": _run}, where=_input_work, single_device=True)
+@alternatives(
+    Op("scan", ..., name="scan"), {"batched": _run}, where=_input_work, single_device=True
+)
 def lift_input_work(split: Split) -> str | Decline:
-    """Products, random draws and dear functions that need no carry run before a scan, batched."""
+    """Products, random draws and transcendentals that need no carry run before a scan, batched."""
     return _several_steps(split)
 
 
@@ -159,7 +170,7 @@ def _output_work(scan: Node, match: Match) -> Plan:
         if not loop.can_batch(node):
             return Decline(f"`{node.op}` at {node.source} cannot run for many steps at once")
     split = Split(loop, match.graph, saved=saved, after=after, sums=sums)
-    return {"split": split, "operands": operands_of(match), "products": products}
+    return {"split": split, "operands": match.root_operands, "products": products}
 
 
 def _saved(loop: Loop, wanted: Sequence[Value], late: set[Value]) -> list[Value]:
@@ -174,7 +185,9 @@ def _saved(loop: Loop, wanted: Sequence[Value], late: set[Value]) -> list[Value]
     return [*(value for value in loop.carried if value in needed), *found[::-1]]
 
 
-@alternatives(SCAN, {"batched": _run}, where=_output_work, single_device=True)
+@alternatives(
+    Op("scan", ..., name="scan"), {"batched": _run}, where=_output_work, single_device=True
+)
 def defer_products(split: Split, products: list[Node]) -> str | Decline:
     """Products that no later step reads, such as weight gradients, run after a scan as one."""
     if any(is_narrow_float(node.output.dtype) for node in products):

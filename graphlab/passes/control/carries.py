@@ -2,12 +2,12 @@
 
 import jax.numpy as jnp
 
+from graphlab.analysis.loops import Loop
+from graphlab.analysis.views import peel, uniform
 from graphlab.graph import Graph, Node, Value, ops
-from graphlab.passes.control.loop import Loop
-from graphlab.rewriting.operands import peel, uniform
 
-_CLOCK_SIZE = 1024
-_CLOCKWORK = (
+_LARGEST_VARIABLE = 1024
+_CHEAP_UPDATES = (
     ops.ELEMENTWISE
     | ops.VIEWS
     | {
@@ -41,16 +41,16 @@ def stride(body: Graph, carry: Value, update: Value) -> int | None:
     return None
 
 
-def clocks(loop: Loop) -> list[Value]:
+def induction_variables(loop: Loop) -> list[Value]:
     """The small integer and key carries that advance cheaply, whatever the others hold."""
     found = []
     for carry, update in loop.updates.items():
-        if jnp.issubdtype(carry.dtype, jnp.inexact) or carry.size > _CLOCK_SIZE:
+        if jnp.issubdtype(carry.dtype, jnp.inexact) or carry.size > _LARGEST_VARIABLE:
             continue
         nodes = loop.body.ancestors([update])
         read = {update, *(value for node in nodes for value in node.inputs)}
         alone = read.intersection(loop.carried) <= {carry}
-        if alone and all(node.op in _CLOCKWORK and loop.can_batch(node) for node in nodes):
+        if alone and all(node.op in _CHEAP_UPDATES and loop.can_batch(node) for node in nodes):
             found.append(carry)
     return found
 

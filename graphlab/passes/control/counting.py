@@ -5,11 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
+from graphlab.analysis.arrays import is_local
+from graphlab.analysis.views import uniform
 from graphlab.graph import Node
 from graphlab.passes.control.carries import stride, uncast
-from graphlab.passes.control.loop import is_local, operands_of
 from graphlab.rewriting import NO_MATCH, Decline, Match, Op, rule
-from graphlab.rewriting.operands import uniform
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "ne": "ne"}
 _MOST_STEPS = 2**31 - 1
@@ -48,7 +48,7 @@ def _counted(loop: Node, match: Match) -> dict[str, Any] | Decline:
     length = None if abs(bound - start) > _MOST_STEPS else _steps(relation, start, amount, bound)
     if length is None or not held.min <= start + length * amount <= held.max:
         return Decline("its counter would wrap around, or take too many steps, to meet its bound")
-    return {"length": length, "operands": operands_of(match)}
+    return {"length": length, "operands": match.root_operands}
 
 
 @rule(Op("while", ..., name="loop"), where=_counted)

@@ -3,29 +3,21 @@
 import functools
 from collections.abc import Collection, Sequence
 
+from graphlab.analysis.loops import FREE_OPS, fixed_inputs, invariants, is_cheap
+from graphlab.analysis.views import is_reshape
 from graphlab.graph import (
     Builder,
-    Captured,
     Graph,
     Hit,
     Node,
     Value,
-    calls,
-    drop_unused,
     ops,
     recursive,
-    subgraph,
 )
-from graphlab.graph.editing import substitute
 from graphlab.graph.scratch import within_memory
-from graphlab.passes.control.loop import DEAR
-from graphlab.passes.shapes import is_reshape
+from graphlab.transforms.hoisting import hoist
 
 _BUDGET = 32 * 2**20
-_FREE = ops.VIEWS | {"iota", "stop_gradient"}
-_PRODUCTS = ("dot_general", "conv_general_dilated")
-# These may never end, are meant to be recomputed, or need each step's cotangent on its own.
-_STAYING = frozenset({"while", "remat2", "custom_vjp_call", "custom_vmap_call", "pvary"})
 
 
 @recursive
@@ -66,31 +58,6 @@ def _hoisted(graph: Graph, loops: Collection[Node]) -> Graph:
     return builder.finish()
 
 
-def hoist(builder: Builder, loop: Node, index: int, values: Sequence[Value]) -> Node:
-    """Emit the invariant `values` of the loop's body `index`; return a loop that takes them."""
-    body, fixed = loop.bodies[index], fixed_inputs(loop, index)
-    early = subgraph(body.ancestors(values), list(fixed), values)
-    results = builder.splice(early, list(fixed.values()), loop)
-    inputs = tuple(Value(value.aval) for value in values)
-    body = drop_unused(substitute(body, dict(zip(values, inputs, strict=True))))
-    count = "num_consts" if loop.op == "scan" else ("cond_nconsts", "body_nconsts")[index]
-    at = loop.params["cond_nconsts"] if index else 0
-    bodies = list(loop.bodies)
-    bodies[index] = body.replace(inputs=(*inputs, *body.inputs))
-    return loop.replace(
-        params={**loop.params, count: loop.params[count] + len(values)},
-        inputs=(*loop.inputs[:at], *results, *loop.inputs[at:]),
-        bodies=tuple(bodies),
-    )
-
-
-def fixed_inputs(loop: Node, index: int) -> dict[Value, Value]:
-    """The operand behind each input of a body that never changes."""
-    pairs = zip(loop.bodies[index].inputs, calls.body_operands(loop)[index], strict=True)
-    unchanging = calls.invariant_operands(loop)
-    return {value: loop.inputs[i] for value, i in pairs if i in unchanging}
-
-
 def _affordable(builder: Builder, loop: Node, index: int) -> list[Value]:
     """The values to hoist, as far as memory allows: they all live as long as the loop runs."""
     body, fixed = loop.bodies[index], fixed_inputs(loop, index)
@@ -120,34 +87,14 @@ def _worth_storing(body: Graph, fixed: Sequence[Value]) -> list[tuple[Node, Valu
     return found[::-1]
 
 
-def invariants(body: Graph, fixed: Sequence[Value]) -> dict[Value, int]:
-    """Each invariant value, with the size of the largest stored array that it comes from."""
-    sizes = {value: value.nbytes for value in fixed}
-    for node in body.nodes:
-        if all(v in sizes or isinstance(v, Captured) for v in node.inputs) and _is_movable(node):
-            largest = max((sizes.get(value, value.nbytes) for value in node.inputs), default=0)
-            sizes.update((v, largest if _is_cheap(node) else v.nbytes) for v in node.outputs)
-    return sizes
-
-
-def _is_movable(node: Node) -> bool:
-    nodes = (node, *(inner for body in node.bodies for inner in body.walk()))
-    symbolic = any(value.is_symbolic for value in (*node.inputs, *node.outputs))
-    return node.is_pure and not symbolic and _STAYING.isdisjoint(inner.op for inner in nodes)
-
-
-def _is_cheap(node: Node) -> bool:
-    return node.op in _FREE or (node.op in ops.ELEMENTWISE and node.op not in DEAR)
-
-
 def _saves_work(body: Graph, node: Node, source_bytes: int) -> bool:
     if body.is_constant(node.outputs[0]):  # It folds where it is.
         return False
-    if not _is_cheap(node):
+    if not is_cheap(node):
         return True
     # A product reads its operands from memory, in either order of their axes.
-    multiplied = any(user.op in _PRODUCTS for user in body.users(node.output))
+    multiplied = any(user.op in ops.PRODUCTS for user in body.users(node.output))
     grows = node.output.nbytes > source_bytes
     if node.op == "transpose":
         return not (multiplied or grows or is_reshape(node))
-    return node.op not in _FREE and (multiplied or not grows)
+    return node.op not in FREE_OPS and (multiplied or not grows)

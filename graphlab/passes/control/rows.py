@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
+from graphlab.analysis.arrays import is_narrow_float
+from graphlab.analysis.loops import Loop
 from graphlab.graph import Node
-from graphlab.passes.control.loop import SCAN, Loop, operands_of
-from graphlab.rewriting import NO_MATCH, Decline, Match, Operand, rule
-from graphlab.rewriting.operands import is_narrow_float
+from graphlab.rewriting import NO_MATCH, Decline, Match, Op, Operand, rule
 
 
 def _is_repeated(source: Operand) -> bool:
@@ -17,7 +17,7 @@ def _is_repeated(source: Operand) -> bool:
 
 
 def _repeated_rows(scan: Node, match: Match) -> dict[str, Any] | Decline:
-    loop, operands = Loop(scan), operands_of(match)
+    loop, operands = Loop(scan), match.root_operands
     fixed, carry, xs = loop.parts(operands)
     sources = [x.unbroadcast() for x in xs]
     repeated = tuple(map(_is_repeated, sources))
@@ -27,7 +27,7 @@ def _repeated_rows(scan: Node, match: Match) -> dict[str, Any] | Decline:
     return {"loop": loop, "operands": [*fixed, *carry, *xs], "repeated": repeated}
 
 
-@rule(SCAN, where=_repeated_rows, single_device=True)
+@rule(Op("scan", ..., name="scan"), where=_repeated_rows, single_device=True)
 def repeated_rows(loop: Loop, operands: list[Any], repeated: tuple[bool, ...]) -> Any:
     """A scan reads a row that is broadcast over its steps from the one copy. Exact."""
     fixed, carry, xs = loop.parts(operands)

@@ -14,13 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from graphlab.analysis.extremes import is_extreme, is_softmax_shift
 from graphlab.analysis.liveness import peak_bytes, scratch_bytes
+from graphlab.analysis.loops import Loop
+from graphlab.analysis.views import origin
 from graphlab.graph import Graph, Node, Value, ops
 from graphlab.graph.cached import cached
 from graphlab.passes.control.carries import stride
-from graphlab.passes.control.extremes import keeping_nans
-from graphlab.passes.control.loop import Loop
-from graphlab.passes.long_sums import in_short_sums
+from graphlab.transforms.long_sums import in_short_sums
 
 _MIB = 2**20
 _LEAST_BUDGET, _MOST_BUDGET = 2 * _MIB, 12 * _MIB
@@ -36,14 +37,14 @@ Steps = Callable[[list[Any], list[Any], int], tuple[list[Any], list[Any]]]
 class Split:
     """Which values of a loop's body are computed when; `around` is the graph that holds it.
 
-    The carries in `clocks` run first, alone, and then `before` is computed for all steps at once.
-    The remaining loop stacks `saved`. From that come the stacked outputs in `after`, and the
-    terms of the carries in `sums`.
+    The `induction_variables` run first, alone, and then `before` is computed for all steps at once.
+    The remaining loop stacks `saved`. From that come the stacked outputs in `after`, and the terms
+    of the carries in `sums`.
     """
 
     loop: Loop
     around: Graph
-    clocks: Sequence[Value] = ()
+    induction_variables: Sequence[Value] = ()
     before: Sequence[Value] = ()
     saved: Sequence[Value] = ()
     after: Sequence[Value] = ()
@@ -111,18 +112,20 @@ class Split:
             rows.update(zip(stacked, ys, strict=True))
 
         def batched(wanted: Sequence[Value]) -> list[Any]:
-            part = keeping_nans(loop.part(wanted, [*fixed, *rows]))
+            part = _keeping_nans(loop.part(wanted, [*fixed, *rows]))
             step = functools.partial(part, *fixed.values())
             return jax.vmap(step, axis_size=length)(*rows.values())
 
-        for clock in self.clocks:
-            if (amount := stride(loop.body, clock, loop.updates[clock])) is None:
-                chain = loop.body.ancestors([loop.updates[clock]])
-                scan([clock], [clock, *(n.output for n in chain if n.op == "random_split")])
+        for variable in self.induction_variables:
+            if (amount := stride(loop.body, variable, loop.updates[variable])) is None:
+                chain = loop.body.ancestors([loop.updates[variable]])
+                scan([variable], [variable, *(n.output for n in chain if n.op == "random_split")])
             else:
-                rows[clock], state[clock] = _count(state[clock], amount, length, loop.node)
+                rows[variable], state[variable] = _count(state[variable], amount, length, loop.node)
         rows.update(zip(self.before, batched(self.before), strict=True))
-        carries = [v for v in loop.carried if v not in self.clocks and v not in self.sums]
+        carries = [
+            v for v in loop.carried if v not in self.induction_variables and v not in self.sums
+        ]
         later = {*rows, *self.after}
         inside = [v for v in (*self.saved, *loop.stacked) if v in loop.varying and v not in later]
         if carries or inside:
@@ -174,9 +177,7 @@ class Split:
 
 def product_behind(loop: Loop, term: Value) -> Node | None:
     """The product of two varying arrays that `term` is a view or a part of."""
-    node = loop.body.producer(term)
-    while node is not None and (node.op in ops.VIEWS or node.op in ("slice", "split")):
-        node = loop.body.producer(node.inputs[0])
+    node = origin(loop.body, term, ops.VIEWS | {"slice", "split"})
     if node is None or node.op != "dot_general" or node.fixes_arithmetic:
         return None
     return node if loop.varying.issuperset(node.inputs) else None
@@ -210,3 +211,23 @@ def _in_chunks(
     starts = jnp.arange(count) * chunk + (spare if reverse else 0)
     state, _ = lax.scan(functools.partial(advance, chunk), state, starts, reverse=reverse)
     return advance(spare, state, 0 if reverse else length - spare)[0] if spare else state
+
+
+def _keeping_nans(graph: Graph) -> Graph:
+    """`graph` with each float extreme made NaN wherever an operand is, even in a large array."""
+    shifts = {node for node in graph.nodes if is_softmax_shift(graph, node)}
+
+    def is_exposed(node: Node) -> bool:
+        return is_extreme(node) and node not in shifts
+
+    def spoiled(node: Node, *xs: Any) -> Any:
+        if not is_exposed(node):
+            return None
+        found = jnp.isnan(*xs).any(node.params["axes"], keepdims=True)
+        factor = jnp.where(found, jnp.nan, 1).astype(node.output.dtype)
+        # The first factor is there to spoil the gradient as well.
+        return node(xs[0] * factor) * factor.reshape(node.output.shape)
+
+    own = [node for node in graph.nodes if node.jax_function != "_softmax"]
+    nested = (inner for node in own for body in node.bodies for inner in body.walk())
+    return graph.map(spoiled) if any(map(is_exposed, (*own, *nested))) else graph

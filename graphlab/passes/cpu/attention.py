@@ -4,47 +4,45 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
+from graphlab.analysis.attention import Attention
+from graphlab.analysis.named_axes import size_of
+from graphlab.analysis.sizes import expected
 from graphlab.graph import Graph, Node, current_target
+from graphlab.graph.nesting import is_programs_own
 from graphlab.graph.transparency import FlatView
-from graphlab.passes.cpu.attention_gradient import attention_gradient
-from graphlab.passes.cpu.blocks import is_open_to_forms
-from graphlab.passes.cpu.softmax_attention import attend, can_skip_keys, is_one_kernel
-from graphlab.passes.dead_code import dce
-from graphlab.passes.fusions.attention import attention
-from graphlab.passes.fusions.attention_parts import Attention, can_take_apart, take_apart
-from graphlab.passes.fusions.axes import count
-from graphlab.pipeline import through_fusions
+from graphlab.passes.cpu.attention_forms import attend, can_skip_keys, is_one_kernel
 from graphlab.rewriting import (
     Decline,
     Match,
     Op,
-    Operand,
     Rewrite,
     alternatives,
     fused,
     rewrite,
     with_derivative_of,
 )
+from graphlab.transforms.attention import can_take_apart, gather_attention, take_apart
 
-_MIB = 2**20
+_BLOCK_BYTES = 4 * 2**20
 _FEWEST_QUERIES = 40
 _FEWEST_SCORES = 2**14
 _FEWEST_TO_SKIP = 256
 
 
 def _can_reorder(node: Node, match: Match) -> Any:
-    if any(value.is_symbolic for value in node.inputs):
-        return Decline("its sizes are symbolic, so no block size can be chosen")
     if not can_take_apart(node):
         return Decline("the steps between its products are of no known kind")
     found, _ = take_apart(node)
+    if any(jax.export.is_symbolic_dim(name.size) for name in (found.keys, *found.rows[-1:])):
+        return Decline("its length is symbolic, so no block size can be chosen")
     if not found.softmax.shifted:
         return Decline("the softmax does not subtract its maximum, and must overflow as it does")
     if not all(dtype in (jnp.bfloat16, jnp.float32, jnp.float64) for dtype in found.dtypes):
         return Decline("its scores could overflow their type; use bfloat16 or float32")
-    return {"operands": [Operand.of(match.graph, value) for value in node.inputs]}
+    return {"operands": match.root_operands}
 
 
 def _has_heads_first(found: Attention) -> bool:
@@ -74,9 +72,9 @@ def _form(block_bytes: int | None, *, skip: bool = False) -> Callable[..., Any]:
     Op("attention", ..., name="node"),
     {
         "whole": _form(None),
-        "blocks": _form(4 * _MIB),
-        "small_blocks": _form(_MIB),
-        "skipping": _form(8 * _MIB, skip=True),
+        "blocks": _form(_BLOCK_BYTES),
+        "small_blocks": _form(_BLOCK_BYTES // 4),
+        "skipping": _form(2 * _BLOCK_BYTES, skip=True),
     },
     where=_can_reorder,
     single_device=True,
@@ -89,8 +87,8 @@ def blocked_attention(node: Node) -> str | Decline:
     program runs, those keys are skipped. Results move by rounding.
     """
     found, _ = take_apart(node)
-    scores = count(found.order)
-    if count(found.rows) < _FEWEST_QUERIES or scores < _FEWEST_SCORES:
+    scores = expected(size_of(found.order))
+    if expected(size_of(found.rows)) < _FEWEST_QUERIES or scores < _FEWEST_SCORES:
         return Decline("it has too few queries to gain from blocks")
     varying = {name for step in found.before for side in step.sides for name in side.names}
     one_kernel = is_one_kernel(found)
@@ -99,9 +97,9 @@ def blocked_attention(node: Node) -> str | Decline:
     square = (
         _FEWEST_TO_SKIP * (2 if one_kernel else 1) <= found.keys.size <= 2 * found.rows[-1].size
     )
-    if square and can_skip_keys(found) and 4 * count(varying) <= scores:
+    if square and can_skip_keys(found) and 4 * expected(size_of(varying)) <= scores:
         return "skipping"
-    return "whole" if one_kernel or 4 * scores <= 8 * _MIB else "blocks"
+    return "whole" if one_kernel or 4 * scores <= 2 * _BLOCK_BYTES else "blocks"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -118,14 +116,6 @@ class _OnAttention(Rewrite):
         return FlatView(result, lambda node: node.op == "attention").flat
 
 
-_gather = rewrite([attention], enter=is_open_to_forms)
+_gather = rewrite([gather_attention], enter=is_programs_own)
 
-cpu_attention = through_fusions(
-    [
-        rewrite([attention_gradient], name="attention_gradient", enter=is_open_to_forms),
-        dce,
-        _OnAttention((blocked_attention,), "blocked_attention", enter=is_open_to_forms),
-    ],
-    name="cpu_attention",
-)
-"""Attention and its gradient in blocks, without ever holding all the scores."""
+attention_in_blocks = _OnAttention((blocked_attention,), "blocked_attention", enter=is_programs_own)

@@ -12,25 +12,24 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from graphlab.graph import Node, Value, compat, ops
-from graphlab.passes.cpu.blocks import block_sizes, by_blocks
-from graphlab.passes.fusions.attention_parts import Attention, find_attention
-from graphlab.passes.fusions.axes import (
-    Layout,
-    Named,
-    Order,
-    Tangled,
-    arithmetic,
-    count,
+from graphlab.analysis.arrays import holds_floats
+from graphlab.analysis.attention import Attention, find_attention
+from graphlab.analysis.named_axes import (
+    Axes,
+    AxisMismatch,
+    NamedLayout,
+    axes_in,
     factor_layouts,
-    flat,
-    follow,
     operand_layout,
     product_layouts,
+    propagate_layout,
+    size_of,
 )
-from graphlab.passes.fusions.searched import Found, searching
-from graphlab.passes.fusions.trail import Trail, is_float
-from graphlab.rewriting import Decline, Op, Operand, alternatives
+from graphlab.analysis.producers import ProducerView
+from graphlab.graph import Node, Value, compat, ops
+from graphlab.passes.cpu.blocks import block_sizes, by_blocks
+from graphlab.rewriting import Decline, Found, Operand, Search, alternatives
+from graphlab.transforms.named_arrays import NamedArray, arithmetic
 
 _LINKS = ops.VIEWS | {"convert_element_type", "mul", "div", "select_n"}
 _MOST_NODES = 96
@@ -41,24 +40,24 @@ _FEWEST_SCORES = 2**22 if compat.XLA_TILES_ATTENTION else 2**20
 class _Region:
     """The nodes around an attention's scores, each with the layouts of its operands."""
 
-    def __init__(self, trail: Trail, attention: Attention) -> None:
-        self.trail, self.attention = trail, attention
+    def __init__(self, producers: ProducerView, attention: Attention) -> None:
+        self.producers, self.attention = producers, attention
         self.layouts = dict(attention.layouts)
-        self.operands: dict[Node, Sequence[Layout]] = {}
+        self.operands: dict[Node, Sequence[NamedLayout]] = {}
         self.exits: list[Node] = []
         *forward, self.last = attention.nodes
         for node in forward:
             self._add(node)
 
     def grow(self) -> None:
-        """Take in the readers of the scores, in order. Raises `Tangled` if one does not fit."""
-        graph = self.trail.graph
-        seen = set(self.trail.owners(self.attention.nodes))
+        """Take in the scores' readers, in order. Raises `AxisMismatch` if one does not fit."""
+        graph = self.producers.graph
+        seen = set(self.producers.owners(self.attention.nodes))
         pending: list[int] = []
 
         def await_readers(value: Value) -> None:
             if graph.returns(value):
-                raise Tangled
+                raise AxisMismatch
             for reader in graph.users(value):
                 if reader not in seen:
                     seen.add(reader)
@@ -69,7 +68,7 @@ class _Region:
         while pending:
             node = graph.nodes[heapq.heappop(pending)]
             if len(seen) > _MOST_NODES or node.bodies or len(node.outputs) != 1:
-                raise Tangled
+                raise AxisMismatch
             if node.op == "dot_general":
                 self._leave_through(node)
                 continue
@@ -82,7 +81,7 @@ class _Region:
         if node.op == "dot_general":
             self.operands[node] = factor_layouts(node, result, f"depth{len(self.operands)}")
             if any(value in self.layouts for value in node.inputs):
-                raise Tangled
+                raise AxisMismatch
         else:
             self.operands[node] = [
                 self.layouts[x] if x in self.layouts else operand_layout(node, x, result)
@@ -91,18 +90,18 @@ class _Region:
 
     def _name(self, node: Node) -> None:
         """Name a reader's result, and take in the product that gives the weights' cotangent."""
-        follow(node, self.layouts)
+        propagate_layout(node, self.layouts)
         layout, keys = self.layouts[node.output], self.attention.keys
-        if node.op in ops.REDUCTIONS and not set(self.attention.heads) <= set(flat(layout)):
-            raise Tangled
+        if node.op in ops.REDUCTIONS and not set(self.attention.heads) <= set(axes_in(layout)):
+            raise AxisMismatch
         for value in node.inputs:
             if value in self.layouts or not (links := self._from_product(value)):
                 continue
-            if keys not in flat(layout):  # A row's sum meets the cotangent.
+            if keys not in axes_in(layout):  # A row's sum meets the cotangent.
                 sizes = zip(layout, value.shape, strict=True)
                 layout = tuple((keys,) if not names and n != 1 else names for names, n in sizes)
-            if Counter(flat(layout)) != Counter(self.attention.order):
-                raise Tangled
+            if Counter(axes_in(layout)) != Counter(self.attention.order):
+                raise AxisMismatch
             self.layouts[node.output], reader = layout, node
             for link in links:
                 self.layouts[link.output] = operand_layout(
@@ -114,10 +113,10 @@ class _Region:
 
     def _from_product(self, value: Value, steps: int = 6) -> list[Node]:
         """The nodes that lead back from a value of the scores' size to a product, if some do."""
-        node = self.trail.graph.producer(value)
+        node = self.producers.graph.producer(value)
         if not node or not steps or value in self.layouts:
             return []
-        if value.size != count(self.attention.order) or not is_float(value):
+        if value.size != size_of(self.attention.order) or not holds_floats(value):
             return []
         if node.op == "dot_general":
             return [node]
@@ -127,7 +126,7 @@ class _Region:
     def _leave_through(self, product: Node) -> None:
         inside = [side for side in (0, 1) if product.inputs[side] in self.layouts]
         if len(inside) != 1:
-            raise Tangled
+            raise AxisMismatch
         known = self.layouts[product.inputs[inside[0]]]
         other, result = product_layouts(product, inside[0], known, f"width{len(self.operands)}")
         self.layouts[product.output] = result
@@ -140,32 +139,32 @@ class _Line(NamedTuple):
 
     node: Node
     reads: tuple[int, ...]
-    names: Order
+    names: Axes
 
 
-def _find(trail: Trail, product: Node) -> Found | None:
+def _find(producers: ProducerView, product: Node) -> Found | None:
     if any(x.is_symbolic for x in product.inputs):
         return None
     if max(x.size for x in product.inputs) < _WORTH_A_LOOK:
         return None
-    if not (attention := find_attention(trail, product)):
+    if not (attention := find_attention(producers, product)):
         return None
     try:
-        region = _Region(trail, attention)
+        region = _Region(producers, attention)
         region.grow()
-    except Tangled:
+    except AxisMismatch:
         return None
     exits = region.exits
     heads = tuple(
         name
         for name in attention.heads
-        if all(name in flat(region.layouts[node.output]) for node in exits)
+        if all(name in axes_in(region.layouts[node.output]) for node in exits)
     )
     if not exits or not heads:
         return None
 
     results = {node.output for node in region.operands if node not in exits}
-    inputs: dict[tuple[Value, Layout], int] = {}
+    inputs: dict[tuple[Value, NamedLayout], int] = {}
     reads: dict[Node, list[Any]] = {}
     views: list[Node] = []
     for node, layouts in region.operands.items():
@@ -174,21 +173,23 @@ def _find(trail: Trail, product: Node) -> Found | None:
             if value in results:
                 reads[node].append(value)
                 continue
-            source = trail.origin(value, layout)
+            source = producers.origin(value, layout)
             if node.op == "dot_general" and source[0].size != value.size:
                 source = value, layout  # A product needs every axis that it sums or keeps.
-            views += trail.views(value, source[0])
+            views += producers.views(value, source[0])
             reads[node].append(inputs.setdefault(source, len(inputs)))
     outside = [value for value, _ in inputs]
-    if any(map(trail.is_inner, outside)) or any(value in region.layouts for value in outside):
+    if any(map(producers.is_inner, outside)) or any(value in region.layouts for value in outside):
         return None
     numbers = {node.output: len(inputs) + i for i, node in enumerate(region.operands)}
     bound = {
-        "arrays": [Operand.of(trail.graph, value) for value in outside],
+        "arrays": [Operand.of(producers.graph, value) for value in outside],
         "inputs": tuple(layout for _, layout in inputs),
         "lines": [
             tuple(
-                _Line(node, tuple(numbers.get(x, x) for x in xs), flat(region.layouts[node.output]))
+                _Line(
+                    node, tuple(numbers.get(x, x) for x in xs), axes_in(region.layouts[node.output])
+                )
             )
             for node, xs in reads.items()
         ],
@@ -199,7 +200,7 @@ def _find(trail: Trail, product: Node) -> Found | None:
     return Found(list(region.operands), bound, views, exits)
 
 
-def _replay(line: _Line, operands: list[Named], order: Order) -> Named:
+def _replay(line: _Line, operands: list[NamedArray], order: Axes) -> NamedArray:
     """A node's result, computed with all axes in the scores' `order`. Views then do nothing."""
     node = line.node
     if node.op in ops.VIEWS:
@@ -218,57 +219,50 @@ def _replay(line: _Line, operands: list[Named], order: Order) -> Named:
     if node.op in ops.REDUCTIONS:
         (x,) = operands
         axes = tuple(i for i, name in enumerate(x.names) if name not in line.names)
-        return Named(node(x.array, axes=axes), tuple(n for n in x.names if n in line.names))
+        return NamedArray(node(x.array, axes=axes), tuple(n for n in x.names if n in line.names))
     names = tuple(name for name in order if any(name in x.names for x in operands))
-    return Named(node(*jnp.broadcast_arrays(*(x.along(names) for x in operands))), names)
+    return NamedArray(node(*jnp.broadcast_arrays(*(x.along(names) for x in operands))), names)
 
 
-def _arranged(x: Named, product: _Line, order: Order) -> Named:
+def _arranged(x: NamedArray, product: _Line, order: Axes) -> NamedArray:
     """A factor with the heads first and the axes that its product sums over last."""
     ranks = (*order, *x.names)
     names = tuple(sorted(x.names, key=lambda name: (name not in product.names, ranks.index(name))))
-    return Named(x.along(names), names)
+    return NamedArray(x.along(names), names)
 
 
 def _form(block_bytes: int) -> Callable[..., Any]:
     def replacement(
-        arrays: list[jax.Array], inputs: Any, lines: Any, outputs: Any, order: Order, heads: Order
+        arrays: list[jax.Array], inputs: Any, lines: Any, outputs: Any, order: Axes, heads: Axes
     ) -> list[jax.Array]:
         program = [_Line(*line) for line in lines]
 
-        def compute(*known: Named) -> list[Named]:
+        def compute(*known: NamedArray) -> list[NamedArray]:
             for line in program:
                 known += (_replay(line, [known[i] for i in line.reads], order),)
             return [known[number] for number, _ in outputs]
 
         # In a loop of one trip XLA would merge the scores with those of the forward pass.
-        fitting = block_bytes * count(heads) // (4 * count(order))
-        block = block_sizes({n: n.size for n in heads}, min(fitting, count(heads) // 2))
-        results = by_blocks(compute, list(map(Named.of, arrays, inputs)), block)
+        fitting = block_bytes * size_of(heads) // (4 * size_of(order))
+        block = block_sizes(heads, min(fitting, size_of(heads) // 2))
+        results = by_blocks(compute, list(map(NamedArray.of, arrays, inputs)), block)
         return [x.laid_out(layout) for x, (_, layout) in zip(results, outputs, strict=True)]
 
     return replacement
 
 
-def _pick(order: Order) -> str | Decline:
+@alternatives(
+    Search("dot_general", _find, binds=("arrays", "inputs", "lines", "outputs", "order", "heads")),
+    {"blocks": _form(2**23), "small_blocks": _form(2**21)},
+    shares=True,
+    single_device=True,
+    platform="cpu",
+)
+def attention_gradient(order: Axes) -> str | Decline:
     """Attention's gradient a few heads at a time, computing the weights again from q and k.
 
     Results move by rounding.
     """
-    if count(order) < _FEWEST_SCORES:
+    if size_of(order) < _FEWEST_SCORES:
         return Decline("the weights are small enough to keep")
     return "blocks"
-
-
-attention_gradient = searching(
-    _find,
-    alternatives(
-        Op("dot_general", ..., name="order"),
-        {"blocks": _form(2**23), "small_blocks": _form(2**21)},
-        where=lambda order: True,
-        name="attention_gradient",
-        shares=True,
-        single_device=True,
-        platform="cpu",
-    )(_pick),
-)

@@ -8,41 +8,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
-from graphlab.graph import Node
-from graphlab.passes.fusions.axes import Axis, Named
+from graphlab.analysis.named_axes import Axes, Axis
+from graphlab.analysis.sizes import expected
+from graphlab.transforms.named_arrays import NamedArray
+from graphlab.transforms.storing import no_inline
 
 _UNSIGNED = {"allow_negative_indices": False}
 
 
-def is_open_to_forms(node: Node) -> bool:
-    """Whether to rewrite a node's bodies. Under a custom rule lie the forms made already."""
-    return not node.fused and node.op != "custom_jvp_call"
+def block_sizes(axes: Axes, limit: int) -> dict[Axis, int]:
+    """Cut the first of `axes` into even parts, until the product of their sizes is within `limit`.
 
-
-def apart(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """`fn` as a call that XLA keeps, so that it fuses no producer of an operand into `fn`."""
-
-    def call(*operands: Any) -> Any:
-        with set_xla_metadata(inlineable="false"):
-            return jax.jit(fn)(*operands)
-
-    return call
-
-
-def block_sizes(sizes: Mapping[Axis, int], limit: int) -> dict[Axis, int]:
-    """Shrink the first of `sizes` until their product is within `limit`, to even parts."""
-    block = dict(sizes)
-    for name, size in sizes.items():
-        room = max(1, limit // (math.prod(block.values()) // size))
-        block[name] = math.ceil(name.size / math.ceil(name.size / min(size, room)))
-    return block
+    An axis of symbolic size stays whole.
+    """
+    block = {name: expected(name.size) for name in axes}
+    known = [name for name in axes if not jax.export.is_symbolic_dim(name.size)]
+    for name in known:
+        room = max(1, limit // (math.prod(block.values()) // name.size))
+        block[name] = math.ceil(name.size / math.ceil(name.size / min(name.size, room)))
+    return {name: block[name] for name in known}
 
 
 def by_blocks(
-    compute: Callable[..., Sequence[Named]], operands: Sequence[Named], block: Mapping[Axis, int]
-) -> list[Named]:
+    compute: Callable[..., Sequence[NamedArray]],
+    operands: Sequence[NamedArray],
+    block: Mapping[Axis, int],
+) -> list[NamedArray]:
     """`compute(*operands)`, as a loop over blocks. Every result must have every split axis.
 
     Where a block's size does not divide its axis, the last block overlaps the one before.
@@ -53,33 +45,37 @@ def by_blocks(
         if size < name.size
     }
     if not starts:  # Else XLA would share a broadcast mask between layers, and store it whole.
-        return list(apart(compute)(*operands))
+        return list(no_inline(compute)(*operands))
 
     def corner(at: Sequence[jax.Array], names: Sequence[Axis]) -> list[Any]:
         found = dict(zip(starts, at, strict=True))
         return [found.get(name, np.int32(0)) for name in names]
 
-    def cut(at: Sequence[jax.Array], x: Named) -> Named:
+    def cut(at: Sequence[jax.Array], x: NamedArray) -> NamedArray:
         if starts.keys().isdisjoint(x.names):
             return x
         sizes = [block.get(name, name.size) for name in x.names]
-        return Named(lax.dynamic_slice(x.array, corner(at, x.names), sizes, **_UNSIGNED), x.names)
+        return NamedArray(
+            lax.dynamic_slice(x.array, corner(at, x.names), sizes, **_UNSIGNED), x.names
+        )
 
     @jax.jit  # Traced once, though it is asked first for its types.
-    def one(at: Sequence[jax.Array]) -> Sequence[Named]:
+    def one(at: Sequence[jax.Array]) -> Sequence[NamedArray]:
         return compute(*(cut(at, x) for x in operands))
 
-    def paste(whole: Named, part: Named, at: Sequence[jax.Array]) -> Named:
+    def paste(whole: NamedArray, part: NamedArray, at: Sequence[jax.Array]) -> NamedArray:
         corners = corner(at, part.names)
-        return Named(
+        return NamedArray(
             lax.dynamic_update_slice(whole.array, part.array, corners, **_UNSIGNED), part.names
         )
 
-    def step(wholes: list[Named], at: Any) -> tuple[list[Named], None]:
+    def step(wholes: list[NamedArray], at: Any) -> tuple[list[NamedArray], None]:
         return [paste(*pair, at) for pair in zip(wholes, one(at), strict=True)], None
 
     empty = [
-        Named(jnp.zeros_like(operands[0].array, x.array.dtype, [n.size for n in x.names]), x.names)
+        NamedArray(
+            jnp.zeros_like(operands[0].array, x.array.dtype, [n.size for n in x.names]), x.names
+        )
         for x in one.eval_shape([jax.ShapeDtypeStruct((), np.int32)] * len(starts))
     ]
     grid = np.meshgrid(*starts.values(), indexing="ij")

@@ -1,6 +1,5 @@
 """Products of a large array with a small one, whose cost on a CPU is reading the large one."""
 
-import math
 from typing import Any
 
 import jax
@@ -8,20 +7,20 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from graphlab.graph import Node
-from graphlab.passes.cpu.blocks import apart, is_open_to_forms
-from graphlab.passes.fusions.axes import (
+from graphlab.analysis.arrays import is_plain
+from graphlab.analysis.named_axes import (
+    Axes,
     Axis,
-    Layout,
-    Named,
-    Order,
-    arithmetic,
-    count,
+    NamedLayout,
+    axes_in,
     factor_layouts,
-    flat,
-    fresh,
+    fresh_layout,
+    size_of,
 )
-from graphlab.passes.long_sums import LONG_SUM, SHORT_SUM
+from graphlab.analysis.payoff import fits_cache, target_cpu
+from graphlab.analysis.products import depth, product_sizes
+from graphlab.graph import Node
+from graphlab.graph.nesting import is_programs_own
 from graphlab.rewriting import (
     NO_MATCH,
     Decline,
@@ -31,12 +30,14 @@ from graphlab.rewriting import (
     rewrite,
     with_derivative_of,
 )
+from graphlab.targets import xla_cpu
+from graphlab.transforms.long_sums import LONG_SUM, SHORT_SUM, in_short_sums, is_long_and_thin
+from graphlab.transforms.named_arrays import NamedArray, arithmetic
+from graphlab.transforms.short_sums import MOST_TERMS, unrolled_sum
+from graphlab.transforms.storing import no_inline
 
 _PRODUCT = Op("dot_general", "a", "b", name="product")
 _ON_CPU: dict[str, Any] = {"single_device": True, "platform": "cpu"}
-_LARGE = (
-    2**18
-)  # Elements. A smaller matrix stays in the cache, and threads cost more than they give.
 _FEW_ROWS = 32
 
 
@@ -47,32 +48,32 @@ class _Roles:
     def __init__(self, product: Node) -> None:
         self.side = int(product.inputs[1].size >= product.inputs[0].size)
         self.large = product.inputs[self.side]
-        self.result: Layout = fresh(product.output.shape, "result")
+        self.result: NamedLayout = fresh_layout(product.output.shape, "result")
         self.layouts = factor_layouts(product, self.result, "summed")
-        self.stored, other = flat(self.layouts[self.side]), flat(self.layouts[1 - self.side])
-        kept = flat(self.result)
+        self.stored, other = axes_in(self.layouts[self.side]), axes_in(self.layouts[1 - self.side])
+        kept = axes_in(self.result)
         self.batch = tuple(name for name in self.stored if name in other and name in kept)
         self.summed = tuple(name for name in self.stored if name not in kept)
         self.columns = tuple(name for name in self.stored if name not in other)
         self.rows = tuple(name for name in other if name not in self.stored)
 
-    def named(self, a: jax.Array, b: jax.Array) -> tuple[Named, Named]:
+    def named(self, a: jax.Array, b: jax.Array) -> tuple[NamedArray, NamedArray]:
         """The small operand and the large one."""
-        both = Named.of(a, self.layouts[0]), Named.of(b, self.layouts[1])
+        both = NamedArray.of(a, self.layouts[0]), NamedArray.of(b, self.layouts[1])
         return both[1 - self.side], both[self.side]
 
-    def restore(self, array: jax.Array, order: Order) -> jax.Array:
-        return Named(array.reshape([name.size for name in order]), order).laid_out(self.result)
+    def restore(self, array: jax.Array, order: Axes) -> jax.Array:
+        return NamedArray(array.reshape([name.size for name in order]), order).laid_out(self.result)
 
 
 def _roles(product: Node) -> _Roles | None:
-    """For a product of sizeable floats that accumulate in 32 bits or more."""
+    """For a product of floats that accumulate in 32 bits or more."""
     values = (*product.inputs, product.output)
     if any(x.is_symbolic or x.placement or not x.size for x in values):
         return None
     if not all(x.dtype in (jnp.bfloat16, jnp.float32, jnp.float64) for x in values):
         return None
-    return _Roles(product) if max(x.size for x in product.inputs) >= _LARGE // 4 else None
+    return _Roles(product)
 
 
 def _is_matrix_vector(product: Node) -> Decline | None:
@@ -89,54 +90,57 @@ def _is_matrix_vector(product: Node) -> Decline | None:
 
 
 def _parts(roles: _Roles) -> int | None:
-    """Into how many equal parts to cut the matrix, so that no part has a long sum."""
-    terms = count(roles.summed)
+    """Into how many equal parts to cut the matrix: one a core, or more to keep their sums short."""
+    terms, cores = size_of(roles.summed), max(2, target_cpu().cores)
+    threads = next((n for n in range(cores, 1, -1) if roles.stored[0].size % n == 0), None)
     if terms <= LONG_SUM:
-        return 2
-    if roles.stored[0] not in roles.summed:
-        return 2 if terms <= 8 * LONG_SUM else None  # A row is summed in several vector lanes.
+        return threads
+    if roles.stored[0] not in roles.summed:  # A row is summed in several vector lanes.
+        return threads if terms <= xla_cpu.FLOAT_LANES * LONG_SUM else None
     lengths = range(SHORT_SUM, SHORT_SUM // 16, -1)
     return next((terms // length for length in lengths if terms % length == 0), None)
 
 
-def _in_halves(a: jax.Array, b: jax.Array, product: Node) -> jax.Array:
+def _in_parts(a: jax.Array, b: jax.Array, product: Node) -> jax.Array:
     roles = _Roles(product)
     small, large = roles.named(a, b)
-    vector, columns = small.along(roles.summed).ravel(), count(roles.columns)
+    vector, columns = small.along(roles.summed).ravel(), size_of(roles.columns)
     wide = jnp.promote_types(product.output.dtype, jnp.float32)
     params = {**arithmetic(product), "preferred_element_type": wide}
+    count = _parts(roles) or 1
     if roles.stored[0] in roles.summed:
-        batch = _parts(roles)
-        halves = large.array.reshape(batch, -1, columns), vector.reshape(batch, -1)
-        parts = lax.dot_general(*halves, (((1,), (1,)), ((0,), (0,))), **params)
-        result = parts[0] + parts[1] if batch == 2 else parts.sum(0)
+        parts = large.array.reshape(count, -1, columns), vector.reshape(count, -1)
+        sums = lax.dot_general(*parts, (((1,), (1,)), ((0,), (0,))), **params)
+        result = unrolled_sum(sums, [0]) if count <= MOST_TERMS else sums.sum(0)
     else:
         # Without the barrier XLA would see through the copies and undo the batch.
-        twice = lax.optimization_barrier(jnp.stack([vector, vector]))
-        halves = large.array.reshape(2, columns // 2, -1), twice
-        result = lax.dot_general(*halves, (((2,), (1,)), ((0,), (0,))), **params)
+        copies = lax.optimization_barrier(jnp.stack([vector] * count))
+        parts = large.array.reshape(count, columns // count, -1), copies
+        result = lax.dot_general(*parts, (((2,), (1,)), ((0,), (0,))), **params)
     return roles.restore(result.astype(product.output.dtype), roles.columns)
 
 
 def _unless_batched(a: jax.Array, b: jax.Array, product: Node) -> Any:
     """Under `vmap` the vector becomes a matrix, for which the plain product is the faster."""
-    halves = custom_vmap(lambda a, b: _in_halves(a, b, product))
+    in_parts = custom_vmap(lambda a, b: _in_parts(a, b, product))
 
-    @halves.def_vmap
+    @in_parts.def_vmap
     def plain(size: int, batched: list[bool], a: jax.Array, b: jax.Array) -> tuple[Any, bool]:
         return jax.vmap(product, [0 if mapped else None for mapped in batched])(a, b), True
 
-    return with_derivative_of(product, halves)(a, b)
+    return with_derivative_of(product, in_parts)(a, b)
 
 
 @alternatives(_PRODUCT, {"halves": _unless_batched}, where=_is_matrix_vector, **_ON_CPU)
 def matrix_vector_product(product: Node) -> str | Decline:
-    """A large matrix times a vector is a batch of its two halves, which XLA runs on two threads.
+    """A large matrix times a vector is a batch of its parts, which XLA runs on several threads.
 
     Results move by rounding.
     """
-    if _Roles(product).large.size <= _LARGE:
-        return Decline("the matrix is too small to gain from a second thread")
+    if fits_cache(_Roles(product).large.nbytes):
+        return NO_MATCH
+    if target_cpu().cores == 1:
+        return Decline("the machine has one core")
     if any(x.dtype == jnp.bfloat16 for x in product.inputs):
         return Decline("XLA's own bfloat16 kernel may be the faster")
     return "halves"
@@ -146,14 +150,16 @@ def _has_few_rows(product: Node, a: Operand, b: Operand) -> Decline | None:
     roles = _roles(product)
     if not roles or roles.batch or not (roles.rows and roles.summed) or roles.side == 0:
         return NO_MATCH
-    return None if count(roles.rows) <= min(4 * _FEW_ROWS, count(roles.columns) // 4) else NO_MATCH
+    return (
+        None if size_of(roles.rows) <= min(4 * _FEW_ROWS, size_of(roles.columns) // 4) else NO_MATCH
+    )
 
 
 def _matrix_first(a: jax.Array, b: jax.Array, product: Node) -> jax.Array:
     roles = _Roles(product)
     small, large = roles.named(a, b)
-    matrix = large.along(roles.columns + roles.summed).reshape(count(roles.columns), -1)
-    rows = small.along(roles.rows + roles.summed).reshape(count(roles.rows), -1)
+    matrix = large.along(roles.columns + roles.summed).reshape(size_of(roles.columns), -1)
+    rows = small.along(roles.rows + roles.summed).reshape(size_of(roles.rows), -1)
     result = lax.dot_general(matrix, rows, (((1,), (1,)), ((), ())), **arithmetic(product))
     # Without the barrier XLA would fold the transpose below by swapping the operands back.
     return roles.restore(lax.optimization_barrier(result), roles.columns + roles.rows)
@@ -163,7 +169,9 @@ def _matrix_transposed(a: jax.Array, b: jax.Array, product: Node) -> jax.Array:
     roles = _Roles(product)
     small, large = roles.named(a, b)
     order = roles.columns + roles.summed
-    result = small.dot(Named(large.along(order), order), flat(roles.result), **arithmetic(product))
+    result = small.dot(
+        NamedArray(large.along(order), order), axes_in(roles.result), **arithmetic(product)
+    )
     return result.laid_out(roles.result)
 
 
@@ -177,8 +185,10 @@ def few_row_product(product: Node, b: Operand) -> str | Decline:
     A constant w is transposed once, ahead of time. Results move by rounding.
     """
     roles = _Roles(product)
-    rows, stored_transposed = count(roles.rows), roles.stored == roles.columns + roles.summed
-    if not 4 <= rows <= 2 * _FEW_ROWS or b.size <= _LARGE or b.dtype == jnp.bfloat16:
+    rows, stored_transposed = size_of(roles.rows), roles.stored == roles.columns + roles.summed
+    if fits_cache(b.value.nbytes):
+        return NO_MATCH
+    if not 4 <= rows <= 2 * _FEW_ROWS or b.dtype == jnp.bfloat16:
         return Decline("repacking the matrix costs little at these sizes")
     if not b.is_constant and not stored_transposed:
         return Decline("the matrix is not a constant, so it cannot be transposed ahead of time")
@@ -193,13 +203,13 @@ def _heads_lie_inside(product: Node) -> Any:
     if not roles or len(roles.stored) < 3 or len(roles.summed) != 1 or len(roles.columns) != 1:
         return NO_MATCH
     *outer, length, heads, depth = roles.stored
-    if (*outer, heads) != roles.batch or count(roles.rows) > _FEW_ROWS:
+    if (*outer, heads) != roles.batch or size_of(roles.rows) > _FEW_ROWS:
         return NO_MATCH
     return {"names": (tuple(outer), length, heads, depth)}
 
 
 def _all_pairs(
-    a: jax.Array, b: jax.Array, product: Node, names: tuple[Order, Axis, Axis, Axis]
+    a: jax.Array, b: jax.Array, product: Node, names: tuple[Axes, Axis, Axis, Axis]
 ) -> Any:
     roles, (outer, length, heads, depth) = _Roles(product), names
     batch, n = [name.size for name in outer], heads.size
@@ -208,7 +218,7 @@ def _all_pairs(
     def fast(a: jax.Array, b: jax.Array) -> jax.Array:
         small, large = roles.named(a, b)
         rows = small.along((*outer, heads, *roles.rows, *roles.summed))
-        rows = rows.reshape(*batch, -1, count(roles.summed))
+        rows = rows.reshape(*batch, -1, size_of(roles.summed))
         if roles.summed == (depth,):
             matrix = large.array.reshape(*batch, -1, depth.size)
             numbers = ((len(batch) + 1,), (len(batch) + 1,)), (lead, lead)
@@ -223,44 +233,54 @@ def _all_pairs(
 
     # XLA would make a second copy of an updated cache for the reshape, were it not set apart.
     # In a derivative the unused pairs would multiply another head's NaN by zero.
-    return with_derivative_of(product, apart(fast))(a, b)
+    return with_derivative_of(product, no_inline(fast))(a, b)
 
 
 @alternatives(_PRODUCT, {"all_pairs": _all_pairs}, where=_heads_lie_inside, **_ON_CPU)
-def interleaved_product(product: Node, names: tuple[Order, Axis, Axis, Axis]) -> str | Decline:
+def interleaved_product(product: Node, names: tuple[Axes, Axis, Axis, Axis]) -> str | Decline:
     """A few rows times a cache stored as [length, heads, depth], without transposing the cache.
 
     Every head meets every other in one product, and the right pairs are kept. Results move by
     rounding.
     """
     _, _, heads, depth = names
-    rows = heads.size * count(_Roles(product).rows)
-    if rows > min(_FEW_ROWS, depth.size) or math.prod(x.size for x in names[1:]) < _LARGE // 2:
+    rows = heads.size * size_of(_Roles(product).rows)
+    if fits_cache(3 * size_of(names[1:]) * product.output.dtype.itemsize):  # With its copy.
+        return NO_MATCH
+    if rows > min(_FEW_ROWS, depth.size):
         return Decline("the extra pairs would cost more than transposing")
     return "all_pairs"
 
 
-def _is_bfloat16(product: Node) -> Decline | None:
-    narrow = all(x.dtype == jnp.bfloat16 for x in product.inputs)
-    return None if narrow and _roles(product) and product.params["precision"] is None else NO_MATCH
+def _sums_leading_axes(product: Node) -> Decline | None:
+    (left, right), (batch, _) = product.params["dimension_numbers"]
+    leading = tuple(range(len(left)))
+    fits = len(left) > 1 and tuple(left) == tuple(right) == leading and not batch
+    return None if fits and is_plain(product) and product_sizes(product)[1] > 1 else NO_MATCH
 
 
-def _widened(a: jax.Array, b: jax.Array, product: Node) -> jax.Array:
-    # Without the barrier XLA would fold the casts back into the product.
-    wide = lax.optimization_barrier((a.astype(jnp.float32), b.astype(jnp.float32)))
-    result: jax.Array = product(*wide, preferred_element_type=jnp.dtype(jnp.float32))
-    return result.astype(product.output.dtype)
+def _as_matrices(a: Any, b: Any, product: Node) -> Any:
+    terms = depth(product)
+    numbers = ((0,), (0,)), ((), ())
+    result = in_short_sums(product, a.reshape(terms, -1), b.reshape(terms, -1), numbers)
+    return result.reshape(product.output.shape)
 
 
-@alternatives(_PRODUCT, {"float32": _widened}, where=_is_bfloat16, platform="cpu")
-def widened_product() -> Decline:
-    """A bfloat16 product on float32 copies, which `tune` may choose. Results move by rounding."""
-    return Decline("it gains only on a CPU without bfloat16 instructions, which tune can find out")
+@alternatives(_PRODUCT, {"matrices": _as_matrices}, where=_sums_leading_axes, **_ON_CPU)
+def leading_contraction(product: Node) -> str | Decline:
+    """A product over several leading axes is one over a single axis. Floats may move.
+
+    XLA would first copy one operand into its transpose.
+    """
+    if is_long_and_thin(product):
+        return Decline("summing so long and thin a product in blocks costs what the copy does")
+    large = min(value.size for value in product.inputs) >= xla_cpu.SMALLEST_LIBRARY_CALL
+    return "matrices" if large else NO_MATCH
 
 
 cpu_products = rewrite(
-    [interleaved_product, matrix_vector_product, few_row_product, widened_product],
+    [interleaved_product, matrix_vector_product, few_row_product, leading_contraction],
     name="cpu_products",
-    enter=is_open_to_forms,
+    enter=is_programs_own,
 )
-"""Matrix-vector products on two threads, and other products without a copy of the large operand."""
+"""Matrix-vector products on several threads, and others without a copy of the large operand."""

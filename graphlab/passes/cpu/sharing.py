@@ -5,27 +5,26 @@ convolution by shifted slices runs once for the mean of the norm after it, and a
 """
 
 from collections.abc import Collection, Hashable
-from typing import Any
 
 import jax.numpy as jnp
 
-from graphlab.graph import Builder, Graph, Hit, Node, Value, current_target, everywhere, ops
+from graphlab.graph import Graph, Node, Value, current_target, everywhere, ops
 from graphlab.graph.builder import inline_calls
+from graphlab.graph.nesting import is_programs_own
 from graphlab.graph.scratch import within_memory
-from graphlab.passes.cpu.kernels import materialised
-from graphlab.rewriting.derivatives import is_programs_own
+from graphlab.transforms.storing import store
 
 # Costs per element, in additions.
-READ = 3
-LONG = 12
+_READ = 3
+_LONG = 12
 """The least work that is ever stored."""
-STORING = 40
+_STORING = 40
 """One more kernel and its array: what the repeats of some work must cost to be worth saving."""
 
-KERNEL = 2**14
+_KERNEL = 2**14
 """Starting a kernel, in additions in all."""
 
-SMALLEST = 32
+_SMALLEST = 32
 
 _MOVES = ops.VIEWS | {"slice", "dynamic_slice", "rev", "stop_gradient"}
 _FUSED = ops.ELEMENTWISE | _MOVES
@@ -95,12 +94,12 @@ def _worth_storing(graph: Graph, candidates: Collection[Value]) -> list[Value]:
         if (value := node.output) in stored:
             continue
         operands = [x for x in dict.fromkeys(node.inputs) if x.size >= value.size]
-        cost: float = READ if node.op == "slice" else node.op not in _MOVES
+        cost: float = _READ if node.op == "slice" else node.op not in _MOVES
         # Storing saves only this value's share of an operand that others read too.
-        cost += sum(work.get(x, READ) / len(graph.users(x)) for x in operands)
+        cost += sum(work.get(x, _READ) / len(graph.users(x)) for x in operands)
         if spread.issuperset(operands) or graph.is_constant(value):
             spread.add(value)
-        elif cost >= LONG and value in candidates and _repays(cost, repeats, value):
+        elif cost >= _LONG and value in candidates and _repays(cost, repeats, value):
             chosen.append(value)
             continue
         work[value] = cost
@@ -108,43 +107,27 @@ def _worth_storing(graph: Graph, candidates: Collection[Value]) -> list[Value]:
 
 
 def _repays(cost: float, repeats: dict[Value, int], value: Value) -> bool:
-    return cost * repeats.get(value, 0) >= STORING + KERNEL // value.size
+    return cost * repeats.get(value, 0) >= _STORING + _KERNEL // value.size
 
 
-def can_store(value: Value) -> bool:
-    large = not value.is_symbolic and value.size >= SMALLEST
+def _can_store(value: Value) -> bool:
+    large = not value.is_symbolic and value.size >= _SMALLEST
     return large and value.dtype in _TYPES and not value.is_partitioned
 
 
-def _stored(x: Any) -> Any:
-    return materialised(x.astype(jnp.promote_types(x.dtype, jnp.float32))).astype(x.dtype)
-
-
 def _store_shared(graph: Graph) -> Graph:
-    if not any(can_store(value) for node in graph.nodes for value in node.outputs):
+    if not any(_can_store(value) for node in graph.nodes for value in node.outputs):
         return graph
     flat, names = _as_xla_sees(graph)
-    chosen = {names[value] for value in _worth_storing(flat, set(filter(can_store, names)))}
+    chosen = {names[value] for value in _worth_storing(flat, set(filter(_can_store, names)))}
     sites = {node: "store_shared" for node in graph.nodes if not chosen.isdisjoint(node.outputs)}
 
-    def stored(nodes: Collection[Node]) -> Graph:
+    def storing(nodes: Collection[Node]) -> Graph:
         return store(
             graph, chosen.intersection(v for n in nodes for v in n.outputs), "store_shared"
         )
 
-    return within_memory(graph, sites, stored) if sites else graph
-
-
-def store(graph: Graph, chosen: Collection[Value], rule: str) -> Graph:
-    """`graph` with each of the `chosen` results kept in memory, as a hit of `rule`."""
-    builder = Builder(graph)
-    for node in graph.nodes:
-        builder.keep(node)
-        for value in filter(chosen.__contains__, node.outputs):
-            start = len(builder.nodes)
-            builder.replace([value], builder.emit(_stored, [value], node), node)
-            builder.notes.append(Hit(rule, node, (), tuple(builder.nodes[start:])))
-    return builder.finish()
+    return within_memory(graph, sites, storing) if sites else graph
 
 
 def store_shared(graph: Graph) -> Graph:

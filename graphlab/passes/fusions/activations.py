@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from graphlab.analysis.arrays import is_float
 from graphlab.graph import Node
 from graphlab.passes.fusions.spellings import squared, times
 from graphlab.rewriting import (
@@ -17,7 +18,6 @@ from graphlab.rewriting import (
     Scalar,
     fusion,
 )
-from graphlab.rewriting.operands import is_float
 from graphlab.rewriting.patterns import Like
 
 _CUSTOM = ("relu", "relu6")

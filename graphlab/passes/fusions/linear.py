@@ -4,8 +4,9 @@ from typing import Any
 
 from graphlab.graph import Node
 from graphlab.passes.fusions.activations import activation_name, relu, smooth_activation
-from graphlab.passes.fusions.spellings import cast, extents, is_parameter, parameter
+from graphlab.passes.fusions.spellings import cast, is_parameter, parameter
 from graphlab.rewriting import NO_MATCH, AnyOf, Match, Maybe, Op, Operand, fusion
+from graphlab.rewriting.operands import extents
 
 _DOT = Op("dot_general", "a", "b", name="dot")
 _PRODUCT = cast(Maybe(("transpose", "reshape"), _DOT, name="view"))

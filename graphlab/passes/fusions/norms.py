@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from graphlab.analysis.arrays import is_float
 from graphlab.passes.fusions.powers import base
 from graphlab.passes.fusions.spellings import cast, is_parameter, parameter, squared
 from graphlab.rewriting import (
@@ -21,7 +22,7 @@ from graphlab.rewriting import (
     Var,
     fusion,
 )
-from graphlab.rewriting.operands import equals, is_float
+from graphlab.rewriting.operands import equals
 from graphlab.rewriting.patterns import Like
 
 _X = cast("x")

@@ -6,12 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
+from graphlab.analysis.arrays import is_float
+from graphlab.analysis.views import Producers, uniform
 from graphlab.graph import Value, compat, current_target, ops
 from graphlab.rewriting import (
     NO_MATCH,
     AnyOf,
     Decline,
-    Match,
     Named,
     Op,
     Operand,
@@ -20,7 +21,6 @@ from graphlab.rewriting import (
     rule,
     with_derivative_of,
 )
-from graphlab.rewriting.operands import Producers, is_float, uniform
 from graphlab.rewriting.patterns import Like
 
 MAX_EXPONENT = 4.5
@@ -36,25 +36,19 @@ def _is_float(x: Operand) -> Decline | None:
     return None if is_float(x.dtype) else NO_MATCH
 
 
-def _inverts_root(x: Operand, root: Operand, match: Match) -> Decline | None:
-    sqrt = root.unbroadcast().producer
-    return _is_float(x) if sqrt and sqrt.params["accuracy"] is None else NO_MATCH
-
-
-_ROOT = Named("root", Op("sqrt", "x"))
-
-
-@rule(
-    AnyOf(Op("div", 1, _ROOT), Op("integer_pow", _ROOT, y=-1)),
-    where=_inverts_root,
-    name="reciprocal",
-)
+@rule(lambda x: 1 / lax.sqrt(x), where=_is_float, name="reciprocal")
 def reciprocal_root(x: Any) -> Any:
     """1 / sqrt(x) is rsqrt(x), to rounding."""
     return lax.rsqrt(x)
 
 
-@rule(Op("div", 1, "x"), where=_is_float)
+@rule(lambda x: lax.sqrt(x) ** -1, where=_is_float, name="reciprocal")
+def inverse_root(x: Any) -> Any:
+    """So is sqrt(x) ** -1."""
+    return lax.rsqrt(x)
+
+
+@rule(lambda x: 1 / x, where=_is_float)
 def reciprocal(x: Any) -> Any:
     """1 / x is x ** -1. Exact."""
     return lax.integer_pow(x, -1)
@@ -131,4 +125,4 @@ def small_power(x: Any, c: Any, unsigned: bool, positive: bool) -> Any:
     return by_root(x) if smooth else with_derivative_of(lambda x: x**c, by_root)(x)
 
 
-RULES = (reciprocal_root, reciprocal, small_power)
+RULES = (reciprocal_root, inverse_root, reciprocal, small_power)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from graphlab.graph import Node
-from graphlab.passes.fusions.spellings import CAST, extents
-from graphlab.passes.products import depth, free_axes
+from graphlab.analysis.arrays import is_float
+from graphlab.analysis.products import depth, free_axes
+from graphlab.graph import Node, ops
 from graphlab.rewriting import (
     NO_MATCH,
     AnyOf,
@@ -25,7 +25,7 @@ from graphlab.rewriting import (
     alternatives,
     fused,
 )
-from graphlab.rewriting.operands import is_float
+from graphlab.rewriting.operands import extents
 
 _NAME = "matmul_integer_to_float"
 _BYTE = 256
@@ -38,9 +38,9 @@ def _is_byte(x: Operand) -> bool:
 
 def _widened(name: str) -> Pattern:
     """(x - zero point) * scale, where x has 8 bits. A constant may have been widened already."""
-    wide = Op(CAST, Var(name, test=_is_byte))
+    wide = Op(ops.CAST, Var(name, test=_is_byte))
     shifted = Maybe("sub", wide, f"{name}_zero")
-    return AnyOf(Maybe("mul", Maybe(CAST, shifted), f"{name}_scale"), Constant(name))
+    return AnyOf(Maybe("mul", Maybe(ops.CAST, shifted), f"{name}_scale"), Constant(name))
 
 
 def _whole_range(x: Operand) -> tuple[int, int] | None:
@@ -49,7 +49,7 @@ def _whole_range(x: Operand) -> tuple[int, int] | None:
         real = data.size and not np.iscomplexobj(data) and np.isfinite(data).all()
         return (int(data.min()), int(data.max())) if real and not (data % 1).any() else None
     source, node = x.unbroadcast().value, x.unbroadcast().producer
-    if node and node.op == CAST and not _is_byte(x):
+    if node and node.op == ops.CAST and not _is_byte(x):
         source = node.inputs[0]
     return {"int8": (-128, 127), "uint8": (0, 255)}.get(str(source.dtype))
 
@@ -175,7 +175,7 @@ def _eight_bit(
 
 
 _DOT = Op("dot_general", _widened("a"), _widened("b"), name="dot")
-_TO_FLOAT = Op(CAST, _DOT, name="to", test=lambda cast: is_float(cast.output.dtype))
+_TO_FLOAT = Op(ops.CAST, _DOT, name="to", test=lambda cast: is_float(cast.output.dtype))
 
 
 @alternatives(

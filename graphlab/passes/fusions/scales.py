@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from graphlab.analysis.arrays import is_float, scales_exactly
 from graphlab.graph import Node
 from graphlab.rewriting import (
     NO_MATCH,
@@ -21,7 +22,6 @@ from graphlab.rewriting import (
     fused,
     rule,
 )
-from graphlab.rewriting.operands import is_float, scales_exactly
 from graphlab.rewriting.patterns import Like
 
 MAX_SCALE = 2.0**20

@@ -3,19 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
-
+from graphlab.analysis.views import origin
 from graphlab.graph import Value, ops
-from graphlab.rewriting import AnyOf, Named, Op, Operand, Pattern
+from graphlab.rewriting import AnyOf, Named, Op, Pattern
 from graphlab.rewriting.patterns import Like
-
-CAST = "convert_element_type"
 
 
 def cast(inner: Like) -> Pattern:
     """`inner`, as it is or in another dtype."""
-    return AnyOf(inner, Op(CAST, inner))
+    return AnyOf(inner, Op(ops.CAST, inner))
 
 
 def squared(inner: Like, name: str) -> Pattern:
@@ -56,26 +52,4 @@ def is_parameter(bound: Mapping[str, Any], name: str, result: Value) -> bool:
     # For a single row, a weight is as large as the data. It is an argument with one kind of use.
     value = weight.value
     uses = {reader.op for reader in graph.users(value)}
-    while (node := graph.producer(value)) and node.op in (*ops.VIEWS, "slice", CAST):
-        value = node.inputs[0]
-    return node is None and len(uses) == 1
-
-
-def extents(operand: Operand, rank: int) -> tuple[int, ...]:
-    """An operand's size along each of `rank` axes: 1 wherever it does not vary."""
-    shape = operand.unbroadcast().shape
-    return (1,) * (rank - len(shape)) + shape[max(len(shape) - rank, 0) :]
-
-
-def counts_along(x: Operand, rank: int) -> int | None:
-    """The axis along which `x` is 0, 1, 2 and so on, if it is."""
-    source = x.unbroadcast()
-    own, node = source.value.shape, source.producer
-    long = [axis for axis, size in enumerate(extents(x, rank)) if size != 1]
-    if not long or not jnp.issubdtype(x.dtype, jnp.integer) or max(own) > jnp.iinfo(x.dtype).max:
-        return None
-    if node and node.op == "iota" and own[node.params["dimension"]] != 1:
-        return long[sum(size != 1 for size in own[: node.params["dimension"]])]
-    data = source.constant
-    counts = data is not None and np.array_equal(data.ravel(), np.arange(data.size))
-    return long[0] if counts and len(long) == 1 else None
+    return origin(graph, value, ops.VIEWS | {"slice", ops.CAST}) is None and len(uses) == 1

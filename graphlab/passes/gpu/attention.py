@@ -7,25 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from graphlab.analysis.attention import Attention, AttentionInput, ScoreOp
+from graphlab.analysis.named_axes import Axes, size_of
 from graphlab.graph import Graph, Node, Value, current_target
-from graphlab.passes.evaluation import evaluate, evaluate_with_xla
-from graphlab.passes.fusions.attention import PREPARE, attention
-from graphlab.passes.fusions.attention_parts import (
-    Attention,
-    Part,
-    Step,
-    can_take_apart,
-    take_apart,
-)
-from graphlab.passes.fusions.axes import Named, Order, count
-from graphlab.passes.tidying import normalise
-from graphlab.pipeline import stages
-from graphlab.rewriting import Decline, Match, Op, Operand, fused, rewrite, rule
+from graphlab.rewriting import Decline, Match, Op, fused, rule
+from graphlab.transforms.attention import can_take_apart, take_apart
+from graphlab.transforms.evaluation import evaluate, evaluate_with_xla
+from graphlab.transforms.named_arrays import NamedArray
 
 _HIDING_FILL = -1e4
 
 
-def _split_scale(found: Attention) -> tuple[float, list[Step]]:
+def _split_scale(found: Attention) -> tuple[float, list[ScoreOp]]:
     """The product of the leading known scales, and the steps on the scores after them."""
     scale, steps = 1.0, list(found.before)
     while steps and steps[0].kind in ("scale", "divide") and (number := steps[0].sides[0].number):
@@ -33,7 +26,7 @@ def _split_scale(found: Attention) -> tuple[float, list[Step]]:
     return scale, steps
 
 
-def _is_causal(found: Attention, steps: list[Step], node: Node, graph: Graph) -> bool:
+def _is_causal(found: Attention, steps: list[ScoreOp], node: Node, graph: Graph) -> bool:
     """Whether the only step is a constant mask that shows each query the keys up to its own."""
     if [step.kind for step in steps] != ["mask"] or found.rows[-1].size != found.keys.size:
         return False
@@ -56,8 +49,8 @@ def _fits_cudnn(node: Node, match: Match) -> Any:
     dtypes = {part.value.dtype for part in (found.query, found.key, found.value)}
     if len(dtypes) > 1 or dtypes.pop() not in (jnp.float16, jnp.bfloat16):
         return Decline("cuDNN needs queries, keys and values all in bfloat16 or all in float16")
-    depth = count(found.depth)
-    if depth % 8 or depth > 128 or depth != count(found.width):
+    depth = size_of(found.depth)
+    if depth % 8 or depth > 128 or depth != size_of(found.width):
         return Decline("cuDNN needs heads of one size, a multiple of 8 up to 128")
     if not found.rows or not found.softmax.shifted:
         return Decline("cuDNN needs several queries, and a softmax that subtracts its maximum")
@@ -71,19 +64,21 @@ def _fits_cudnn(node: Node, match: Match) -> Any:
     if not all((s.kind, s.sides[0]) in hiding and s.sides[1].number == 0 for s in found.after):
         return Decline("cuDNN cannot change the weights after the softmax")
     return {
-        "operands": [Operand.of(match.graph, value) for value in node.inputs],
+        "operands": match.root_operands,
         "causal": _is_causal(found, steps, node, match.graph),
     }
 
 
-def _call_cudnn(found: Attention, arrays: dict[Part, Named], causal: bool) -> jax.Array:
+def _call_cudnn(
+    found: Attention, arrays: dict[AttentionInput, NamedArray], causal: bool
+) -> jax.Array:
     batch, heads = found.heads[:-1], found.heads[-1:]
     groups, queries, keys = found.rows[:-1], found.rows[-1:], (found.keys,)
 
-    def packed(part: Part, *axes: Order) -> jax.Array:
+    def packed(part: AttentionInput, *axes: Axes) -> jax.Array:
         return arrays[part].spread(sum(axes, ())).laid_out(axes)
 
-    def like_scores(part: Part) -> jax.Array:
+    def like_scores(part: AttentionInput) -> jax.Array:
         outer = [() if set(xs).isdisjoint(part.names) else xs for xs in (batch, heads + groups)]
         return packed(part, *outer, queries, keys)
 
@@ -104,7 +99,7 @@ def _call_cudnn(found: Attention, arrays: dict[Part, Named], causal: bool) -> ja
         q, k, v, bias, mask, scale=scale, is_causal=causal, implementation="cudnn"
     )
     output = found.nodes[-1].output
-    result = Named.of(mixed, (batch, queries, heads + groups, found.width))
+    result = NamedArray.of(mixed, (batch, queries, heads + groups, found.width))
     return result.laid_out(found.layouts[output]).astype(output.dtype)
 
 
@@ -115,7 +110,7 @@ def _call_cudnn(found: Attention, arrays: dict[Part, Named], causal: bool) -> ja
     single_device=True,
     platform="gpu",
 )
-def _through_cudnn(node: Node, operands: list[Any], causal: bool) -> Any:
+def through_cudnn(node: Node, operands: list[Any], causal: bool) -> Any:
     """Half-precision attention as cuDNN's fused kernel on CUDA, and as it was elsewhere."""
     found, arrays = take_apart(node)
 
@@ -128,19 +123,3 @@ def _through_cudnn(node: Node, operands: list[Any], causal: bool) -> Any:
         return fused("cudnn_attention", either, *operands, **node.params)
     except (RuntimeError, NotImplementedError) as refusal:
         return Decline(f"JAX cannot call cuDNN for it: {refusal}")
-
-
-cudnn_attention = stages(
-    [
-        normalise,
-        *PREPARE,
-        rewrite([attention], name="fuse_attention"),
-        rewrite([_through_cudnn], name="call_cudnn"),
-    ],
-    name="cudnn_attention",
-)
-"""Run half-precision attention as cuDNN's fused kernel. In no level; put it before `O3`.
-
-The kernel has no forward-mode or second derivative, and `jax.export` needs its safety check turned
-off. A row with every key masked, and a NaN or inf under a mask, may give other results.
-"""

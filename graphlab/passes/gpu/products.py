@@ -1,7 +1,10 @@
 """Products on a GPU, where every kernel costs a launch."""
 
-from graphlab.graph import Graph, current_target, everywhere
-from graphlab.passes.algebra.merging import merged
+from collections.abc import Collection
+
+from graphlab.graph import Graph, Value, current_target, everywhere, recursive
+from graphlab.transforms.hoisting import rearrange_weights
+from graphlab.transforms.merging import merged
 
 
 def gpu_products(graph: Graph) -> Graph:
@@ -15,3 +18,15 @@ def gpu_products(graph: Graph) -> Graph:
     if current_target().platform != "gpu":
         return graph
     return everywhere(lambda body: merged(body, lambda rows: True), graph)
+
+
+@recursive
+def merge_loop_products(graph: Graph) -> Graph:
+    """Before a long loop, join the weights of products that share an operand. Floats may move."""
+    if current_target().platform != "gpu":
+        return graph
+
+    def merging(body: Graph, fixed: Collection[Value]) -> Graph:
+        return merged(body, lambda rows: True, lambda v: v in fixed or body.is_constant(v))
+
+    return rearrange_weights(graph, merging)

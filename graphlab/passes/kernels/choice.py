@@ -18,14 +18,13 @@ from graphlab.graph import (
     fuse_nodes,
     ops,
 )
-from graphlab.graph.nesting import inside, require_graph
+from graphlab.graph.nesting import inside, is_programs_own, require_graph
 from graphlab.graph.transparency import with_fused_ops
-from graphlab.passes.folding import fold_constants
 from graphlab.passes.kernels.regions import Region, partition
 from graphlab.rewriting import Op, Rewrite, Rule
-from graphlab.rewriting.derivatives import is_programs_own
 from graphlab.rewriting.rules import KEEP
 from graphlab.targets import Machine
+from graphlab.transforms.folding import fold_constants
 
 _FORM = "kernel"
 _CALL_SECONDS = 3e-7

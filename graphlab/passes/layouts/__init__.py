@@ -20,7 +20,7 @@ def transpose(graph: Graph) -> Graph:
     >>> [node.op for node in passes.layout(Graph.from_jaxpr(jaxpr)).nodes]
     ['sin', 'add']
     """
-    return lay_out(graph, AxisOrders(graph), "transpose") if "transpose" in graph.ops else graph
+    return lay_out(AxisOrders(graph), "transpose") if "transpose" in graph.ops else graph
 
 
 @recursive
@@ -35,7 +35,7 @@ def channels_last(graph: Graph) -> Graph:
     """
     if "conv_general_dilated" not in graph.ops:
         return graph
-    return lay_out(graph, ChannelsLast(graph), "channels_last")
+    return lay_out(ChannelsLast(graph), "channels_last")
 
 
 @recursive
@@ -44,7 +44,7 @@ def reshape(graph: Graph) -> Graph:
     # Merging a sharded axis with another can make XLA exchange data.
     if "reshape" not in graph.ops or current_target().sharded:
         return graph
-    return lay_out(graph, Shapes(), "reshape")
+    return lay_out(Shapes(graph), "reshape")
 
 
 layout = stages([channels_last, transpose, reshape], name="layout")

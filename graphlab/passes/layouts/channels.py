@@ -6,21 +6,22 @@ from collections.abc import Sequence
 import jax
 from jax import lax
 
+from graphlab.analysis.axes import positions
+from graphlab.analysis.convolution import Convolution
 from graphlab.graph import Node, current_target
-from graphlab.passes.convolution import Convolution
-from graphlab.passes.layouts.orders import AxisOrders, positions
-from graphlab.passes.layouts.regions import Layout, Move
+from graphlab.passes.layouts.orders import AxisOrders
+from graphlab.passes.layouts.regions import Layout, Relayout
 
 
 class ChannelsLast(AxisOrders):
     """Also counts the transposes that XLA puts around a convolution in any other layout."""
 
-    def move(self, node: Node, held: Sequence[Layout]) -> Move | None:
+    def move(self, node: Node, held: Sequence[Layout]) -> Relayout | None:
         if node.op == "conv_general_dilated":
             return self._convolution(node)
         return super().move(node, held)
 
-    def _convolution(self, node: Node) -> Move | None:
+    def _convolution(self, node: Node) -> Relayout | None:
         lhs, rhs, out = numbers = node.params["dimension_numbers"]
         if not 3 <= len(lhs) <= 5:
             return None
@@ -46,4 +47,4 @@ class ChannelsLast(AxisOrders):
             saves += node.inputs[1].nbytes  # It is laid out once, ahead of time.
         relaid = lax.ConvDimensionNumbers(*map(positions, numbers, orders))
         code = functools.partial(node, dimension_numbers=relaid)
-        return Move(orders[:2], orders[2], code, saves)
+        return Relayout(orders[:2], orders[2], code, saves)

@@ -2,39 +2,26 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import jax
 from jax import lax
 
-from graphlab.graph import Graph, Node, Value, ops
-from graphlab.passes.layouts.elementwise import is_elementwise, reapply
-from graphlab.passes.layouts.regions import Layout, Move
-from graphlab.passes.long_sums import is_long_and_thin
+from graphlab.analysis.axes import WINDOWED, axis_map, positions, softmax_call_axes
+from graphlab.analysis.sizes import expected
+from graphlab.analysis.views import is_reshape
+from graphlab.graph import Graph, Node, Value
+from graphlab.passes.layouts.regions import Layout, Layouts, Relayout
+from graphlab.targets import xla_cpu
+from graphlab.transforms.labelled import apply_in_order, held_labels
+from graphlab.transforms.long_sums import is_long_and_thin
 
-_WINDOWED = {
-    "reduce_window_max",
-    "reduce_window_min",
-    "reduce_window_sum",
-    "select_and_scatter_add",
-}
-_RUNNING = {"cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"}
-_KEEP_RANK = _WINDOWED | _RUNNING | {"pad", "slice", "rev", "concatenate", "split"}
-_REDUCING = ops.REDUCTIONS | {"argmax", "argmin"}
 _ACCUMULATING = {"reduce_sum", "reduce_prod"}
-_ENTRY_PER_AXIS = {
-    "padding_config", "start_indices", "limit_indices", "strides", "padding",
-    "window_dimensions", "window_strides", "base_dilation", "window_dilation",
-}  # fmt: skip
-_LANES = 8
 
 
-class AxisOrders:
+class AxisOrders(Layouts):
     """A region gains when fewer bytes are transposed."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
 
     def plain(self, value: Value) -> Layout:
         return tuple(range(value.ndim))
@@ -45,47 +32,44 @@ class AxisOrders:
         return (
             1
             if _long(value, held) == _long(value, wanted)
-            else 1 + _size(value) * value.dtype.itemsize
+            else 1 + expected(value.size) * value.dtype.itemsize
         )
 
-    def convert(self, x: Any, held: Layout, wanted: Layout) -> Any:
+    def convert(self, value: Value, held: Layout, wanted: Layout, x: Any) -> Any:
         permutation = positions(wanted, held)
         moved = _long(x, permutation)
         if moved == sorted(moved):
             return lax.reshape(x, [x.shape[axis] for axis in permutation])
         return lax.transpose(x, permutation)
 
-    def move(self, node: Node, held: Sequence[Layout]) -> Move | None:
+    def move(self, node: Node, held: Sequence[Layout]) -> Relayout | None:
         if node.op == "transpose":
             return self._transpose(node, held[0])
         if all(order == tuple(sorted(order)) for order in held):
             return None
+        if node.op == "squeeze" or (node.op == "reshape" and not node.params["dimensions"]):
+            return _reshape(node, held[0])
+        if node.op in ("stack", "unstack") or softmax_call_axes(node) or not axis_map(node):
+            return None
+        rank = node.outputs[0].ndim
         if node.op == "dot_general":
             if is_long_and_thin(node):
                 return None  # How many digits its sums keep depends on the layout.
             orders = self._left_factor(node, held[0]), held[1]
-            return _product(node, *(self._batch_first(node, *pair) for pair in enumerate(orders)))
-        if node.op in ("reshape", "squeeze") and (
-            node.op == "squeeze" or not node.params["dimensions"]
-        ):
-            return _reshape(node, held[0])
-        if node.op == "broadcast_in_dim":
-            return _broadcast(node, held[0])
+            held = [self._batch_first(node, *pair) for pair in enumerate(orders)]
+            left, right = held_labels(node, held)
+            batch = [label for label in left if label in right and label < rank]
+            return in_order(
+                node, held, (*batch, *(i for i in left + right if (i in left) != (i in right)))
+            )
         # The largest operand decides, and of equally large ones any that is held transposed.
-        lead, order = max(
-            zip(node.inputs, held, strict=True), key=lambda pair: (_size(pair[0]), pair[1])
-        )
-        wanted = [order if value.ndim else () for value in node.inputs]
-        if order == self.plain(lead) or any(v.ndim not in (0, lead.ndim) for v in node.inputs):
+        lead = max(range(len(held)), key=lambda i: (expected(node.inputs[i].size), held[i]))
+        order = held[lead]
+        if order == self.plain(node.inputs[lead]) or not _may_reorder(node, order):
             return None
-        if is_elementwise(node) and all(v.ndim == lead.ndim for v in node.outputs):
-            return Move(wanted, order, functools.partial(reapply, node))
-        if node.op not in _KEEP_RANK | _REDUCING or not _may_reorder(node, order):
-            return None
-        params = {name: _param(name, param, order) for name, param in node.params.items()}
-        if node.op in _REDUCING:
-            order = _ranks([axis for axis in order if axis not in node.params["axes"]])
-        return Move(wanted, order, functools.partial(node, **params))
+        held = [order if value.ndim else () for value in node.inputs]
+        kept = [label for label in held_labels(node, held)[lead] if label < rank]
+        return in_order(node, held, _completed(kept, rank))
 
     def _batch_first(self, node: Node, side: int, held: Layout) -> Layout:
         """XLA transposes an operand whose batch axes do not lead, so nothing would be saved."""
@@ -101,34 +85,25 @@ class AxisOrders:
             return held if producer and producer.op == "transpose" else self.plain(left)
         return held
 
-    def _transpose(self, node: Node, held: Layout) -> Move | None:
+    def _transpose(self, node: Node, held: Layout) -> Relayout | None:
         (x,), permutation = node.inputs, tuple(map(int, node.params["permutation"]))
         order, plain = positions(held, permutation), self.plain(x)
         before, after = (_last_length(node.output, axes) for axes in (order, plain))
         # A short last axis leaves vector lanes empty: such a transpose is worth its cost.
-        if before < _LANES <= after and _size(x) > 4096:
+        if (
+            before < xla_cpu.FLOAT_LANES <= after
+            and expected(x.size) > xla_cpu.SMALLEST_LIBRARY_CALL
+        ):
             return None
-        return Move([held], order, lambda x: x, saves=self.cost(x, plain, permutation))
+        return Relayout([held], order, lambda x: x, saves=self.cost(x, plain, permutation))
 
 
-def _product(node: Node, left: Layout, right: Layout) -> Move:
-    contracted, batch = node.params["dimension_numbers"]
-    numbers = tuple(tuple(map(positions, axes, (left, right))) for axes in (contracted, batch))
-    order = list(range(len(batch[0])))
-    for side, held in enumerate((left, right)):
-        free = [axis for axis in held if axis not in (*contracted[side], *batch[side])]
-        order += [len(order) + rank for rank in _ranks(free)]
-    return Move((left, right), tuple(order), functools.partial(node, dimension_numbers=numbers))
+def in_order(node: Node, held: Sequence[Layout], order: Layout) -> Relayout:
+    """A node whose operands have their axes in the orders `held`, and its results in `order`."""
+    return Relayout(held, order, functools.partial(apply_in_order, node, held, order))
 
 
-def _broadcast(node: Node, held: Layout) -> Move:
-    kept = [int(node.params["broadcast_dimensions"][axis]) for axis in held]
-    order = _completed(kept, node.output.ndim)
-    shape = [node.output.shape[axis] for axis in order]
-    return Move([held], order, lambda x: lax.broadcast_in_dim(x, shape, positions(kept, order)))
-
-
-def _reshape(node: Node, held: Layout) -> Move | None:
+def _reshape(node: Node, held: Layout) -> Relayout | None:
     """Axes that are merged must lie next to each other, in their order."""
     (x,), y = node.inputs, node.output
     new_axes = _long(y, range(y.ndim))
@@ -145,33 +120,17 @@ def _reshape(node: Node, held: Layout) -> Move | None:
             return None
         runs[start] = new
     order = _completed([axis for start in sorted(runs) for axis in runs[start]], y.ndim)
-    return Move([held], order, lambda x: lax.reshape(x, [y.shape[axis] for axis in order]))
+    return Relayout([held], order, lambda x: lax.reshape(x, [y.shape[axis] for axis in order]))
 
 
 def _may_reorder(node: Node, order: Layout) -> bool:
     """Whether the node may visit its axes in this order: ties and 16-bit sums depend on it."""
-    if node.op in _WINDOWED:
+    if node.op in WINDOWED:
         visited = [axis for axis in order if node.params["window_dimensions"][axis] > 1]
         return visited == sorted(visited)
+    if any(value.ndim not in (0, len(order)) for value in node.inputs):
+        return False
     return node.op not in _ACCUMULATING or node.inputs[0].dtype.itemsize >= 4
-
-
-def _param(name: str, param: Any, order: Layout) -> Any:
-    if name in _ENTRY_PER_AXIS and param is not None:
-        return tuple(param[axis] for axis in order)
-    if name in ("axes", "dimensions"):
-        return tuple(sorted(positions(param, order)))
-    return order.index(param) if name in ("axis", "dimension") else param
-
-
-def positions(axes: Iterable[int], order: Layout) -> Layout:
-    """Where each of `axes` is in `order`."""
-    return tuple(order.index(axis) for axis in axes)
-
-
-def _ranks(axes: Sequence[int]) -> Layout:
-    """`axes` renumbered from zero, as they are once all other axes are gone."""
-    return positions(axes, tuple(sorted(axes)))
 
 
 def _completed(axes: Sequence[int], ndim: int) -> Layout:
@@ -187,14 +146,15 @@ def _long(value: Value, axes: Iterable[int]) -> list[int]:
     return [axis for axis in axes if value.shape[axis] != 1]
 
 
-def _length(n: int) -> int:
-    """A length for weighing costs, where a symbolic one counts as a modest batch."""
-    return _LANES if jax.export.is_symbolic_dim(n) else n
-
-
-def _size(value: Value) -> int:
-    return math.prod(map(_length, value.shape))
-
-
 def _last_length(value: Value, order: Layout) -> int:
-    return next((_length(value.shape[axis]) for axis in reversed(_long(value, order))), 1)
+    return next((expected(value.shape[axis]) for axis in reversed(_long(value, order))), 1)
+
+
+def transposed_bytes(body: Graph, fixed: Collection[Value]) -> int:
+    """What one step of a loop transposes, other than what comes from its `fixed` inputs alone."""
+    varying, total = {value for value in body.inputs if value not in fixed}, 0
+    for node in body.nodes:
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+            total += node.output.nbytes if node.op == "transpose" and not is_reshape(node) else 0
+    return total

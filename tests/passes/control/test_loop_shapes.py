@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 from graphlab import passes
-from graphlab.passes.control import hoist_invariants
+from graphlab.passes import hoist_invariants
 from tests.support import check, normal, ops_of, run_on
 
 

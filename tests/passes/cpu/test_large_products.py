@@ -1,13 +1,22 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import pytest
 
 import graphlab
-from graphlab import passes
-from tests.support import assert_close, check, normal, ops_of, run_on
+from graphlab import passes, targets
+from graphlab.analysis.payoff import TYPICAL_CPU
+from tests.support import assert_close, check, normal, run_on
 
 W = normal(520, 512)
 PRODUCTS = graphlab.stages([passes.cpu_products])
+
+
+@pytest.fixture(autouse=True)
+def _on_a_typical_cpu():
+    with targets.assuming(None):
+        yield
 
 
 @pytest.mark.parametrize(
@@ -72,12 +81,19 @@ def test_many_queries_pay_for_the_transpose():
     assert not run_on(PRODUCTS, fn, normal(40, 3, 16), normal(1400, 3, 16)).hits
 
 
-def test_bfloat16_is_widened_only_on_request():
-    args = normal(64, 520, dtype=jnp.bfloat16), W.astype(jnp.bfloat16)
-    assert not run_on(PRODUCTS, jnp.matmul, *args).hits
-    chosen = PRODUCTS.choosing({"widened_product": "float32"})
-    assert "convert_element_type" in ops_of(check(chosen, jnp.matmul, *args, tolerance=1e-2).graph)
-
-
 def test_a_gpu_keeps_its_products():
     assert not run_on(PRODUCTS, jax.lax.dot, normal(520), W, device="gpu").hits
+
+
+@pytest.mark.parametrize(("cores", "parts"), [(1, None), (2, 2), (6, 5), (64, 52)])
+@pytest.mark.parametrize("fn", [lambda w: w @ W[0], lambda w: W[:, 0] @ w])
+def test_a_matrix_is_cut_into_a_part_for_each_core(cores, parts, fn):
+    with targets.assuming(dataclasses.replace(TYPICAL_CPU, cores=cores)):
+        run = check(PRODUCTS, fn, W)
+    product = next(n for n in run.graph.walk() if n.op == "dot_general")
+    assert max(x.shape[:-2] for x in product.inputs) == ((parts,) if parts else ())
+
+
+def test_several_leading_axes_are_contracted_as_one():
+    run = check(PRODUCTS, lambda x: jnp.tensordot(x, x, [(0, 1)] * 2), normal(8, 128, 64))
+    assert run.hits == {"leading_contraction": 1}

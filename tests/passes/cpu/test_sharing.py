@@ -5,7 +5,7 @@ import pytest
 import graphlab
 from graphlab import passes
 from graphlab.passes.cpu.sharing import store_shared
-from tests.support import check, normal, run_on
+from tests.support import assert_close, check, normal, run_on
 
 FOR_XLA = graphlab.O3.without("compile_kernels")
 TAPS = 12
@@ -58,12 +58,10 @@ def test_a_stage_of_a_stencil_is_stored_for_its_shifts():
 
 
 def test_what_a_gradient_compares_with_its_maximum_is_stored():
-    def peaks(h, xs):
-        return jax.lax.scan(lambda h, x: (y := h * x + x, y.max(1)), h, xs)[1].sum()
-
-    unrolled = FOR_XLA.choosing({"fuse_steps": "2"})
-    run = check(unrolled, jax.grad(peaks), normal(64, 3), normal(8, 3), grad=False)
-    assert (run.hits["avoid_miscompiles"], run.hits["fuse_steps"]) == (1, 1)  # The backward loop.
+    slope, args = jax.grad(lambda h, x: (h * x + x).max(1).sum()), (normal(64, 3), normal(3))
+    run = run_on(FOR_XLA, slope, *args)
+    assert run.hits["avoid_miscompiles"] == 1
+    assert_close(slope(*args), jax.jit(run.graph)(*args)[0])  # Op by op: `jax.jit` can be wrong.
 
 
 def test_special_values_are_stored_as_they_are():

@@ -10,9 +10,6 @@ from graphlab.passes.control.rolling.blocks import Blocks, Flow, as_steps, token
 from graphlab.passes.control.rolling.emitting import emit_scan, join_rows, varies
 from graphlab.passes.control.rolling.repeats import Repeat, find_repeats
 from graphlab.passes.control.rolling.stacks import Stacks
-from graphlab.passes.dead_code import dce
-from graphlab.passes.inlining import inline
-from graphlab.pipeline import pipeline
 
 _LOOSE_BYTES = 4096
 _STACKED_BYTES = 32 * 2**20
@@ -127,20 +124,3 @@ def _as_loop(flow: Flow, repeat: Repeat, fewest: int) -> Blocks | None:
         if 2 * covered >= repeat.times:
             break
     return best
-
-
-roll_loops = pipeline([inline, dce, roll_repeats], name="roll_loops")
-"""Turn repeated blocks (time steps, identical layers, their backward pass) into scans. Exact.
-
-Operands that differ from block to block, such as each layer's weights, are stacked on every call.
-
->>> def steps(x):
-...     for _ in range(100):
-...         x = jnp.sin(x)
-...     return x
->>> [eqn.primitive.name for eqn in passes.roll_loops(jax.make_jaxpr(steps)(1.0)).eqns]
-['sin', 'scan']
-"""
-
-roll_long_loops = pipeline([roll_long_repeats], name="roll_long_loops")
-"""`roll_loops` for long loops only, and only where the program will run no slower."""

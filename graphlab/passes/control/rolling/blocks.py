@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from graphlab.analysis.arrays import is_local
 from graphlab.graph import Graph, Node, Value
 from graphlab.graph.cached import cached
-from graphlab.passes.control.loop import is_local
 from graphlab.passes.control.rolling.repeats import Repeat
 
 _LONGEST_LAG = 4

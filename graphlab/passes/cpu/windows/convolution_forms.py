@@ -15,11 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from graphlab.analysis.convolution import Convolution
+from graphlab.analysis.windows import Slide, Window, places, taps
 from graphlab.graph import fused
-from graphlab.passes.convolution import Convolution
 from graphlab.passes.cpu.windows.slices import combine, pad, shift, shifts
-from graphlab.passes.long_sums import in_short_sums, running_sum
-from graphlab.passes.sliding import Slide, Window, places, taps
+from graphlab.transforms.long_sums import in_short_sums, running_sum
 
 
 def shifted(conv: Convolution, x: jax.Array, w: jax.Array, layout: str) -> jax.Array:

@@ -12,13 +12,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
+from graphlab.analysis.convolution import Convolution
+from graphlab.analysis.sizes import expected, with_expected_sizes
+from graphlab.analysis.windows import places, taps
 from graphlab.graph import Node, compat
-from graphlab.passes.convolution import Convolution
 from graphlab.passes.cpu.windows import convolution_forms as forms
-from graphlab.passes.long_sums import blockwise
-from graphlab.passes.sliding import places, taps
 from graphlab.rewriting import NO_MATCH, Decline, Op, Rule, alternatives, with_derivative_of
+from graphlab.transforms.long_sums import blockwise
 
 Form = Callable[[Convolution, jax.Array, jax.Array], jax.Array]
 Choice = str | Decline
@@ -50,7 +52,10 @@ def _kind(conv: Convolution) -> str:
 
 
 def _rule(options: dict[str, Callable[..., Any]]) -> Callable[[Callable[..., Choice]], Rule]:
-    """Make a rule of a cost model, for the convolutions of the kind that it is named after."""
+    """Make a rule of a cost model, for the convolutions of the kind that it is named after.
+
+    It may ask for `conv`, or for `sized`, in which a symbolic size has its expected value.
+    """
 
     def define(pick: Callable[..., Choice]) -> Rule:
         def where(node: Node) -> Decline | dict[str, Any]:
@@ -65,7 +70,7 @@ def _rule(options: dict[str, Callable[..., Any]]) -> Callable[[Callable[..., Cho
                 return Decline("only real floats, and integers that stay integers, are handled")
             if conv.dtype.itemsize < x.dtype.itemsize:
                 return Decline("its result has a narrower type than its operands")
-            return {"conv": conv}
+            return {"conv": conv, "sized": Convolution.of(with_expected_sizes(node))}
 
         pattern = Op("conv_general_dilated", "x", "w", name="node")
         return alternatives(pattern, options, where=where, single_device=True, platform="cpu")(pick)
@@ -95,8 +100,12 @@ def _form(
     *,
     needs: Callable[[Convolution], bool] = lambda conv: True,
     quick_derivative: Callable[[Convolution], bool] = lambda conv: False,
+    copies: bool = False,
 ) -> Callable[..., Any]:
-    """A replacement. It is differentiated as the convolution is, unless its own way is quicker."""
+    """A replacement. It is differentiated as the convolution is, unless its own way is quicker.
+
+    One that `copies` the image several times serves no batch larger than it was chosen for.
+    """
 
     def replacement(x: jax.Array, w: jax.Array, node: Node, conv: Convolution) -> Any:
         if not needs(conv):
@@ -104,6 +113,9 @@ def _form(
         if images := _images_at_a_time(conv):
             return with_derivative_of(node, functools.partial(_in_parts, form, conv, images))(x, w)
         fast = functools.partial(form, conv)
+        if copies and x.size != (most := expected(x.size)):
+            # The size is a constant by the time that XLA compiles, so only one branch remains.
+            fast = functools.partial(lax.cond, jnp.asarray(x.size) <= most, fast, node)
         return fast(x, w) if quick_derivative(conv) else with_derivative_of(node, fast)(x, w)
 
     return replacement
@@ -137,13 +149,13 @@ def depthwise_conv(conv: Convolution) -> Choice:
 
 
 @_rule(_SHIFTS)
-def narrow_conv(conv: Convolution) -> Choice:
+def narrow_conv(sized: Convolution) -> Choice:
     """A convolution with few channels to a group -> a sum of shifted slices times their weights."""
-    if places(conv.window) < 64:
+    if places(sized.window) < 64:
         return Decline("the image is too small to gain")
     # Elements that lie far apart are loaded one at a time.
-    scattered = _lanes(conv) == "space_last" and conv.window[-1].stride > 2
-    return FAST_ENOUGH if scattered else _lanes(conv)
+    scattered = _lanes(sized) == "space_last" and sized.window[-1].stride > 2
+    return FAST_ENOUGH if scattered else _lanes(sized)
 
 
 @_rule({"product": _form(forms.patches, quick_derivative=lambda conv: True)})
@@ -155,19 +167,21 @@ def pointwise_conv(conv: Convolution) -> Choice:
 
 @_rule(
     {
-        "product_first": _form(forms.product_first, needs=lambda c: taps(c.window) <= MOST_TERMS),
+        "product_first": _form(
+            forms.product_first, needs=lambda c: taps(c.window) <= MOST_TERMS, copies=True
+        ),
         "shifts": _SHIFTS["channels_last"],
     }
 )
-def grouped_conv(conv: Convolution) -> Choice:
+def grouped_conv(sized: Convolution) -> Choice:
     """A convolution in groups -> a product per group with all taps, then shifted sums."""
-    dense = not conv.has_holes and all(slide.stride == 1 for slide in conv.window)
+    dense = not sized.has_holes and all(slide.stride == 1 for slide in sized.window)
     products = (
-        conv.n * conv.g * conv.o * taps(conv.window) * math.prod(s.padded for s in conv.window)
+        sized.n * sized.g * sized.o * taps(sized.window) * math.prod(s.padded for s in sized.window)
     )
-    if dense and conv.i <= 32 and taps(conv.window) <= 9 and products <= MOST_COPIED // 2:
+    if dense and sized.i <= 32 and taps(sized.window) <= 9 and products <= MOST_COPIED // 2:
         return "product_first"
-    return "shifts" if _is_short(conv) and conv.o <= 8 else FAST_ENOUGH
+    return "shifts" if _is_short(sized) and sized.o <= 8 else FAST_ENOUGH
 
 
 def _fills_blocks(conv: Convolution) -> bool:
@@ -206,29 +220,30 @@ def _can_stack_planes(conv: Convolution) -> bool:
             forms.patches,
             needs=lambda c: c.g == 1 and taps(c.window) <= MOST_TERMS,
             quick_derivative=lambda conv: True,
+            copies=True,
         ),
         "long_rows": _form(
             lambda conv, x, w: forms.long_rows(conv, x, w, _strips(conv)), needs=_can_interleave
         ),
-        "planes": _form(forms.by_planes, needs=_can_stack_planes),
+        "planes": _form(forms.by_planes, needs=_can_stack_planes, copies=True),
     }
 )
-def dense_conv(conv: Convolution) -> Choice:
+def dense_conv(sized: Convolution) -> Choice:
     """A convolution with many channels -> one of a shape that XLA's kernel handles better: a
     product for a tiny image, longer rows for a narrow one, two dimensions for three."""
-    pixels, width = conv.n * places(conv.window), conv.window[-1].steps
-    if _can_stack_planes(conv):
-        copied = pixels * conv.g * conv.i * conv.window[0].size
+    pixels, width = sized.n * places(sized.window), sized.window[-1].steps
+    if _can_stack_planes(sized):
+        copied = pixels * sized.g * sized.i * sized.window[0].size
         return "planes" if copied <= MOST_COPIED else TOO_LARGE
-    if conv.g > 1 or len(conv.window) != 2 or conv.i < 32:
+    if sized.g > 1 or len(sized.window) != 2 or sized.i < 32:
         return FAST_ENOUGH
     few_pixels = 64 if compat.XLA_RUNS_SHORT_ROWS_SERIALLY else 256
-    if pixels <= few_pixels and conv.o >= 256 and taps(conv.window) <= 9:
+    if pixels <= few_pixels and sized.o >= 256 and taps(sized.window) <= 9:
         return "patches"
-    if _can_interleave(conv) and pixels * conv.i * conv.o >= 1 << 21:
-        serial = compat.XLA_RUNS_SHORT_ROWS_SERIALLY and 16 < conv.o <= 64 and width < 384
-        if (serial and _strips(conv) * conv.n >= 4) or (width <= 4 and conv.n >= 8):
-            return "long_rows" if pixels * max(conv.i, conv.o) <= MOST_COPIED else TOO_LARGE
+    if _can_interleave(sized) and pixels * sized.i * sized.o >= 1 << 21:
+        serial = compat.XLA_RUNS_SHORT_ROWS_SERIALLY and 16 < sized.o <= 64 and width < 384
+        if (serial and _strips(sized) * sized.n >= 4) or (width <= 4 and sized.n >= 8):
+            return "long_rows" if pixels * max(sized.i, sized.o) <= MOST_COPIED else TOO_LARGE
     return FAST_ENOUGH
 
 

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from graphlab.analysis.arrays import accumulator
+from graphlab.analysis.elementwise import is_elementwise
+from graphlab.analysis.payoff import is_worth_a_form
+from graphlab.analysis.windows import Window, taps
 from graphlab.graph import Node, compat
 from graphlab.passes.cpu.windows import pooling_forms as forms
-from graphlab.passes.layouts.elementwise import is_elementwise
-from graphlab.passes.sliding import Window, accumulator, places, taps
 from graphlab.rewriting import NO_MATCH, Decline, Op, Operand, alternatives, with_derivative_of
 
 _OPS = {"reduce_window_max": lax.max, "reduce_window_min": lax.min, "reduce_window_sum": lax.add}
@@ -38,12 +40,6 @@ def _window(node: Node) -> Decline | dict[str, Any]:
     return {"window": window}
 
 
-def _is_small(window: Window) -> bool:
-    """Whether the work is microseconds. A symbolic size counts as one."""
-    known = [slide for slide in window if not jax.export.is_symbolic_dim(slide.length)]
-    return places(known) * taps(known) < 4096
-
-
 def _pooling(form: Callable[[jax.Array, Window, forms.Binary], jax.Array]) -> Callable[..., Any]:
     def replacement(x: jax.Array, node: Node, window: Window) -> Any:
         op = _OPS[node.op]
@@ -67,9 +63,9 @@ def _pooling(form: Callable[[jax.Array, Window, forms.Binary], jax.Array]) -> Ca
     single_device=True,
     platform="cpu",
 )
-def pool(x: Operand, window: Window) -> str | Decline:
+def pool(node: Node, x: Operand, window: Window) -> str | Decline:
     """Max, min or sum pooling -> the same over shifted slices, axis by axis if it is large."""
-    if _is_small(window):
+    if not is_worth_a_form(node):
         return _TOO_SMALL
     # A copy is free only where it joins the loop that computes `x`.
     is_stored = not x.producer or not is_elementwise(x.producer)
@@ -102,9 +98,9 @@ def _masks(source: jax.Array, x: jax.Array, node: Node, window: Window) -> jax.A
     single_device=True,
     platform="cpu",
 )
-def pool_gradient(window: Window) -> str | Decline:
+def pool_gradient(node: Node, window: Window) -> str | Decline:
     """The gradient of max or min pooling -> masks. Of equal elements, still the first gets it."""
-    if _is_small(window):
+    if not is_worth_a_form(node):
         return _TOO_SMALL
     return "masks" if taps(window) <= _MOST_TAPS else _LARGE_WINDOW
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from graphlab.passes.cpu.kernels import materialised
+from graphlab.analysis.windows import Slide, Window, taps
 from graphlab.passes.cpu.windows.slices import combine, pad, shifts
-from graphlab.passes.slicing import pad_and_crop
-from graphlab.passes.sliding import Slide, Window, taps
+from graphlab.transforms.slicing import pad_and_crop
+from graphlab.transforms.storing import stored
 
 Binary = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -61,7 +61,7 @@ def scatter_to_winners(source: jax.Array, x: jax.Array, window: Window, op: Bina
     for cell, values, winners in zip(
         itertools.product(*(reversed(range(count)) for count in counts)),
         shifts(pad(source, covering), covering),
-        shifts(pad(materialised(_winners(x, window, op)), covering), covering),
+        shifts(pad(stored(_winners(x, window, op)), covering), covering),
         strict=True,
     ):
         part = (slice(k * s.stride, (k + 1) * s.stride) for k, s in zip(cell, window, strict=True))

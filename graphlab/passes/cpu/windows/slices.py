@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jax import lax
 
-from graphlab.passes.cpu.kernels import materialised
-from graphlab.passes.slicing import pad_and_crop
-from graphlab.passes.sliding import Window, taps
+from graphlab.analysis.windows import Window, taps
+from graphlab.transforms.slicing import pad_and_crop
+from graphlab.transforms.storing import stored
 
 
 def pad(x: jax.Array, window: Window, fill: float = 0) -> jax.Array:
@@ -17,7 +17,7 @@ def pad(x: jax.Array, window: Window, fill: float = 0) -> jax.Array:
     if any(map(any, config)):
         x = pad_and_crop(x, np.asarray(fill, x.dtype), config)
     elif any(slide.size > slide.stride for slide in window):
-        x = materialised(x)  # Padding makes XLA store an array; without it, this does.
+        x = stored(x)  # Padding makes XLA store an array; without it, this does.
     # Without the barrier XLA pushes slices through the padding, and recomputes `x` for each.
     return lax.optimization_barrier(x) if taps(window) > 1 else x
 
