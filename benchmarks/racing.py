@@ -8,11 +8,15 @@ import jax
 import numpy as np
 
 import graphlab
+from graphlab.measure.hlo_text import Hlo
 from graphlab.measure.timing import Estimate, clock, interleave, median, ratio
 
 
 class Race(NamedTuple):
-    """`first_call` is a multiple of `jax.jit`'s, and `drift` a share of the largest value."""
+    """`first_call` is a multiple of `jax.jit`'s, and `drift` a share of the largest value.
+
+    The speed-up is exactly 1 if both sides were compiled to the same instructions.
+    """
 
     jit_seconds: float
     speedup: Estimate
@@ -36,4 +40,6 @@ def race(fn: Callable[..., Any], args: tuple[Any, ...], **timing: Any) -> Race:
         abs(a - b).max() / (abs(a).max() or 1) for a, b in zip(expected, actual, strict=True)
     )
     theirs, ours = interleave([clock(side, *args) for side in sides], **timing)
-    return Race(median(theirs).value, ratio(theirs, ours), our_first / their_first, drift)
+    before, after = (Hlo(side.lower(*args).compile().as_text()) for side in sides)
+    speedup = Estimate(1.0, 1.0, 1.0) if before.same_as(after) else ratio(theirs, ours)
+    return Race(median(theirs).value, speedup, our_first / their_first, drift)

@@ -16,6 +16,7 @@ _DISPATCH = 1e-7
 _LIBRARY_CALL = 1e-6
 _LAPACK = "cholesky", "lu", "triangular_solve", "qr", "geqrf", "ormqr", "householder_product"
 _WORTH_THREADS = 1e-4
+_RUN_BY_THE_CALLER = 1000
 _SMALL_LOOP = 2**10
 
 
@@ -128,6 +129,12 @@ def work_seconds(node: Node, machine: Machine) -> float:
         return _cycles(node, machine) * machine.cycle_seconds
     inside = [sum(work_seconds(n, machine) for n in body.nodes) for body in running_bodies(node)]
     return max(inside) if node.op == "cond" else trips_of(node) * sum(inside)
+
+
+def launch_seconds(graph: Graph, machine: Machine) -> float:
+    """XLA hands a whole program to another thread, unless it sees next to no arithmetic in it."""
+    operations = (flops(n) * _VECTOR.get(n.op, _ELEMENT.get(n.op, 1)) for n in graph.nodes)
+    return machine.wake_seconds * (sum(operations) >= _RUN_BY_THE_CALLER)
 
 
 def xla_seconds(graph: Graph, machine: Machine, dispatch: float = _DISPATCH) -> float:

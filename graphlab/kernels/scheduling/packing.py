@@ -4,8 +4,10 @@ A product's wide operand goes into panels, each as wide as the register tile. A 
 outside every loop that leaves the operand unchanged.
 """
 
+import collections
 import dataclasses
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphlab.kernels.ir import expressions as ex
@@ -23,7 +25,7 @@ from graphlab.kernels.ir.program import (
     point,
 )
 from graphlab.kernels.ir.substitution import substitute
-from graphlab.kernels.scheduling.cost import CostModel, minor_of, trips_of
+from graphlab.kernels.scheduling.cost import CostModel, Stride, minor_of, trips_of
 from graphlab.kernels.scheduling.layouts import REPACKING, choose_vector
 from graphlab.kernels.scheduling.loops import panel_vectors
 
@@ -73,12 +75,27 @@ class _Layout(NamedTuple):
         return target, [Nest(loop_axes(at), (Store(target, at, element),))]
 
 
-def _ranges(at: Index) -> tuple[range, ...]:
-    return tuple(range(i.low, i.high + 1) for i in at)
+def _spanned(indices: Sequence[Index]) -> tuple[range, ...]:
+    """The smallest box that holds every element that the indices reach."""
+    columns = zip(*indices, strict=True)
+    return tuple(range(min(i.low for i in c), max(i.high for i in c) + 1) for c in columns)
 
 
-def _elements(at: Index) -> int:
-    return math.prod(map(len, _ranges(at)))
+def _elements(ranges: Iterable[range]) -> int:
+    return math.prod(map(len, ranges))
+
+
+def _neighbours(strides: Iterable[Stride], nest: Nest) -> Iterator[list[Stride]]:
+    """Strided loads share one copy if that is no larger than a copy for each."""
+    groups: dict[tuple[Buffer, int | None], list[Stride]] = collections.defaultdict(list)
+    for stride in strides:
+        if stride.dim is not None and stride.is_load and stride.access.buffer not in nest.writes:
+            groups[stride.access.buffer, stride.dim].append(stride)
+    for (buffer, dim), group in groups.items():
+        indices = [stride.access.at for stride in group]
+        apart = sum(_elements(_spanned([at])) for at in indices)
+        together = dim != minor_of(buffer) and _elements(_spanned(indices)) <= apart
+        yield from [group] if together and not nest.reduced else ([stride] for stride in group)
 
 
 @dataclasses.dataclass
@@ -123,7 +140,10 @@ class _Packer:
             return math.inf
         points = nest.fill * math.prod(axis.extent for axis in (*nest.axes, *nest.reduced))
         return (
-            points * self.levels[-1].trips / self.home(access.buffer).trips / _elements(access.at)
+            points
+            * self.levels[-1].trips
+            / self.home(access.buffer).trips
+            / _elements(_spanned([access.at]))
         )
 
     def wants_panels(self, nest: Nest, access: Access, dim: int, width: int) -> bool:
@@ -150,21 +170,23 @@ class _Packer:
         profile = self.model.profile(nest)
         width = profile.lanes * panel_vectors(self.model.machine)
         layouts: dict[Access, _Layout] = {}
-        for stride in profile.strides(vector):
-            (buffer, at), dim = stride.access, stride.dim
-            if dim is None or not stride.is_load or buffer in nest.writes:
-                continue
-            panels = self.wants_panels(nest, stride.access, dim, width)
-            strided = stride.cycles * self.levels[-1].trips / self.home(buffer).trips
-            saves = strided > 1.2 * REPACKING * _elements(at) + _NEST_CYCLES
-            worth = saves or self.reuse(nest, stride.access) >= 3
-            if panels or (dim != minor_of(buffer) and worth):
+        for strides in _neighbours(profile.strides(vector), nest):
+            buffer, at = access = strides[0].access
+            dim = strides[0].dim
+            assert dim is not None
+            ranges = _spanned([stride.access.at for stride in strides])
+            panels = len(strides) == 1 and self.wants_panels(nest, access, dim, width)
+            strided = (
+                sum(s.cycles for s in strides) * self.levels[-1].trips / self.home(buffer).trips
+            )
+            saves = strided > 1.2 * REPACKING * _elements(ranges) + _NEST_CYCLES
+            if panels or (dim != minor_of(buffer) and (saves or self.reuse(nest, access) >= 3)):
                 others = [d for d in buffer.order if d != dim]
                 inner = tuple(d for d in others if not at[d].axes.isdisjoint(nest.reduced))
                 outer = tuple(d for d in others if d not in inner)
-                ranges = _ranges(at)
                 across = width if panels else len(ranges[dim])
-                layouts[stride.access] = _Layout(buffer, ranges, outer, dim, inner, across)
+                for stride in strides:
+                    layouts[stride.access] = _Layout(buffer, ranges, outer, dim, inner, across)
         if not layouts:
             return nest
         split = any(layout.panels > 1 for layout in layouts.values())

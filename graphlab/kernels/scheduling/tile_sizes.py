@@ -2,10 +2,10 @@
 
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from graphlab.kernels.ir import expressions as ex
-from graphlab.kernels.ir.program import Buffer, Statement, count_uses
+from graphlab.kernels.ir.program import Buffer, Nest, Statement, count_uses
 from graphlab.kernels.scheduling.cost import CostModel, with_trips
 from graphlab.kernels.scheduling.independence import Cutting
 from graphlab.kernels.scheduling.memory import ALIGNMENT, peak_bytes
@@ -19,6 +19,11 @@ _MOST_TILES = 2**15
 _SIZES = sorted(n << k for n in (2, 3) for k in range(22))
 _SECOND_BODY = 1.06
 """A last tile of another size has code of its own, which must be worth compiling."""
+
+
+def _dimensions_moved(nest: Nest, buffer: Buffer, axis: ex.Expr | None) -> set[int]:
+    own = (at for b, at in nest.accesses if b is buffer)
+    return {dim for at in own for dim, i in enumerate(at) if axis in i.axes}
 
 
 class TileTimes:
@@ -35,6 +40,7 @@ class TileTimes:
         moved: dict[Buffer, float] = collections.defaultdict(float)
         self.whole_seconds = self.shared_seconds = self.partial_bytes = 0.0
         writes: dict[Buffer, float] = collections.defaultdict(float)
+        scattered: dict[Buffer, set[int]] = {}
         for nest, trips in self.nests:
             for buffer, count in model.touched(nest).items():
                 if cutting.dims.get(buffer):
@@ -42,10 +48,8 @@ class TileTimes:
                     writes[buffer] += trips * (buffer in nest.writes)
                 elif buffer in cutting.unfinished and cutting.cuts[nest] in nest.reduced:
                     self.partial_bytes += count
-                elif any(
-                    b is buffer and cutting.cuts.get(nest) in ex.axes_of(at)
-                    for b, at in nest.accesses
-                ):
+                elif dims := _dimensions_moved(nest, buffer, cutting.cuts.get(nest)):
+                    scattered |= {buffer: dims} if buffer in nest.writes else {}
                     self.shared_seconds += trips * count * rate(2 * count)  # As for a stencil.
                 else:
                     self.whole_seconds += trips * count * rate(count)
@@ -58,12 +62,13 @@ class TileTimes:
         self.working_set = peak_bytes(statements, moved)
         self.cached_bytes = sum(moved.values()) - sum(shared.values())
         self.shared_seconds += sum(shared.values()) * rate(2 * sum(shared.values()))
-        self.runs = [(*self._runs(b), writes[b]) for b in shared]
+        self.runs = [(*self._runs(b, cutting.dims[b]), writes[b]) for b in shared]
+        self.runs += [(*self._runs(b, dims), 1) for b, dims in scattered.items()]
 
-    def _runs(self, buffer: Buffer) -> tuple[int, float]:
+    def _runs(self, buffer: Buffer, dims: Collection[int]) -> tuple[int, float]:
         """How many runs of adjacent bytes a tile has in a buffer, and the bytes of one per unit."""
         order = buffer.order
-        major = order[: min(map(order.index, self.cutting.dims[buffer]))]
+        major = order[: min(map(order.index, dims))]
         count = math.prod(buffer.shape[dim] for dim in major)
         return count, buffer.nbytes / count / self.cutting.extent
 

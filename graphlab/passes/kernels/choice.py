@@ -5,7 +5,7 @@ from typing import Any
 
 from graphlab import kernels
 from graphlab.analysis.bodies import trips_of
-from graphlab.analysis.cost import is_fusible, xla_seconds
+from graphlab.analysis.cost import is_fusible, launch_seconds, xla_seconds
 from graphlab.analysis.liveness import scratch_bytes
 from graphlab.graph import (
     Builder,
@@ -30,6 +30,8 @@ _FORM = "kernel"
 _CALL_SECONDS = 3e-7
 _WORTH_COMPILING = 4e-6
 """Seconds in XLA over one call of the whole program. Less is lost in the cost of dispatching it."""
+_BENEFIT_OF_DOUBT = 1.3
+"""A kernel's estimate counts its stalls and its threads' waiting, and XLA's cannot."""
 _SPARE_MEMORY = 48 * 2**20
 _LARGE_SCRATCH = 512 * 2**20
 """Bytes. Beyond this, scratch that dwarfs the operands is left to the passes that save memory."""
@@ -58,7 +60,7 @@ class _Kernels(Rewrite):
         local = dataclasses.replace(current_target(), sharded=False)  # As inside a `shard_map`.
         if not self.rules or not kernels.runs_kernels(local):
             return graph
-        return _Chooser(graph, {rule.name: rule for rule in self.rules}, 1).finish()
+        return _Chooser(graph, {rule.name: rule for rule in self.rules}, 1, True).finish()
 
 
 compile_kernels = _Kernels((_REGION, _LOOP), "compile_kernels")
@@ -74,11 +76,14 @@ def _has_loop(node: Node) -> bool:
 class _Chooser:
     """Rebuilds one graph, which runs `trips` times in a call of the program."""
 
-    def __init__(self, graph: Graph, rules: dict[str, Rule], trips: float) -> None:
+    def __init__(
+        self, graph: Graph, rules: dict[str, Rule], trips: float, is_program: bool = False
+    ) -> None:
         self.machine = kernels.runs_kernels(current_target())
         # A kernel would compute on every call what the program's constants settle once.
         self.graph = fold_constants(graph) if self.machine and trips == 1 else graph
         self.builder, self.rules, self.trips = Builder(self.graph), rules, trips
+        self.is_program = is_program
         self.kept: set[Node] = set()
         self.changed = self.needs_less_memory = False
 
@@ -150,6 +155,8 @@ class _Chooser:
         if chosen == KEEP:
             return decline("the plain form was chosen", **offer)
         theirs = xla_seconds(node.bodies[0], machine)
+        if self.is_program and len(region.nodes) == len(self.graph.nodes):
+            theirs += launch_seconds(self.graph, machine)
         if not chosen and (theirs * self.trips < _WORTH_COMPILING or theirs < _CALL_SECONDS):
             return False
         planned = kernels.plan(with_fused_ops(node.bodies[0]), machine)
@@ -161,7 +168,7 @@ class _Chooser:
                 f"its kernel would take {planned.scratch_bytes:,} bytes of scratch memory"
             )
         ours = planned.seconds + _CALL_SECONDS + self.broken_fusions(node, region, machine)
-        if not chosen and ours > theirs:
+        if not chosen and ours > _BENEFIT_OF_DOUBT * theirs:
             return decline(
                 f"a kernel would take about {1e6 * ours:.3g} µs, and XLA {1e6 * theirs:.3g}",
                 **offer,
