@@ -133,8 +133,7 @@ def work_seconds(node: Node, machine: Machine) -> float:
 
 def launch_seconds(graph: Graph, machine: Machine) -> float:
     """XLA hands a whole program to another thread, unless it sees next to no arithmetic in it."""
-    operations = (flops(n) * _VECTOR.get(n.op, _ELEMENT.get(n.op, 1)) for n in graph.nodes)
-    return machine.wake_seconds * (sum(operations) >= _RUN_BY_THE_CALLER)
+    return machine.wake_seconds * (sum(map(flops, graph.nodes)) >= _RUN_BY_THE_CALLER)
 
 
 def xla_seconds(graph: Graph, machine: Machine, dispatch: float = _DISPATCH) -> float:

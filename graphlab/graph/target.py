@@ -23,7 +23,8 @@ class Target:
 
     `exported` says that the program is for `jax.export`, and so may run in another process, on
     any number of devices. `final` says that it is being lowered: nothing will differentiate or
-    batch it any more.
+    batch it any more. `donations` pair the position of each donated input with that of the output
+    that takes over its memory.
     """
 
     platform: str
@@ -31,6 +32,7 @@ class Target:
     sharded: bool = False
     exported: bool = False
     final: bool = False
+    donations: tuple[tuple[int, int], ...] = ()
 
 
 _current: contextvars.ContextVar[Target | None] = contextvars.ContextVar("target", default=None)
@@ -59,7 +61,13 @@ def target_at(site: compat.Site, named: Target | None = None) -> Target:
     if named is None:
         platform, *others = {_PLATFORMS.get(name, name) for name in site.platforms}
         named = Target("any" if others else platform)
-    return dataclasses.replace(named, sharded=site.partitioned, exported=site.exported, final=True)
+    return dataclasses.replace(
+        named,
+        sharded=site.partitioned,
+        exported=site.exported,
+        final=True,
+        donations=site.donations,
+    )
 
 
 def current_target() -> Target:

@@ -23,11 +23,13 @@ from graphlab.targets import Machine
 class Kernel:
     """The schedule of a graph for a machine. `seconds` is the cost model's estimate of a call."""
 
-    def __init__(self, graph: Graph, machine: Machine) -> None:
+    def __init__(
+        self, graph: Graph, machine: Machine, overwritten: Sequence[tuple[int, int]] = ()
+    ) -> None:
         self.graph, self.machine = graph, machine
         with expressions.apart():
-            program, self.constants = lower(graph, machine)
-            self.statements, self.seconds = schedule(program, machine)
+            program, self.constants = lower(graph, machine, overwritten)
+            self.statements, self.seconds = schedule(program, machine, overwritten)
         self.passed = passed_constants(self.statements, len(graph.inputs) + len(self.constants))
         self.memory = plan_memory(self.statements, machine.cores)
 

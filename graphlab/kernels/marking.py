@@ -6,7 +6,7 @@ has become. For an export, another platform or a partitioned program, XLA compil
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -30,11 +30,14 @@ def can_compile(graph: Graph) -> bool:
     return bool(graph.nodes) and all(map(fits, interface)) and all(map(can_lower, graph.nodes))
 
 
-def plan(graph: Graph, machine: Machine) -> "Kernel":
-    """The kernel for a graph. Lowering the graph's jaxpr reuses it, for as long as it is kept."""
+def plan(graph: Graph, machine: Machine, overwritten: Sequence[tuple[int, int]] = ()) -> "Kernel":
+    """The kernel for a graph. Lowering the graph's jaxpr reuses it, for as long as it is kept.
+
+    `overwritten` pairs the positions of inputs with those of outputs that should take their memory.
+    """
     from graphlab.kernels.compiled import Kernel  # It loads LLVM.
 
-    planned = Kernel(graph, machine)
+    planned = Kernel(graph, machine, overwritten)
     _planned[graph.to_jaxpr()] = weakref.ref(planned)
     return planned
 

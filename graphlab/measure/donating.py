@@ -53,11 +53,11 @@ def donation(fn: Callable[..., Any], *args: Any, pipeline: Pass = O3, **options:
     A result can reuse an argument of its own shape and dtype. The program is compiled without and
     with those donations, and the saving is the difference in XLA's own plans. Nothing is run.
 
-    >>> donation(lambda x, w: w + x.sum(), jnp.ones(9), jnp.ones(1000))
+    >>> donation(lambda x, w: w + x.sum(), jnp.ones(9), jnp.ones(100))
     argument          bytes  saved by donating
     0                    36                  0
-    1                 4,000              4,000
-    peak of the call  8,040              4,000
+    1                   400                400
+    peak of the call    840                400
     """
     subject = Subject(fn, args, options)
     graph, call = subject.run(pipeline).graph, subject.flat
@@ -65,7 +65,7 @@ def donation(fn: Callable[..., Any], *args: Any, pipeline: Pass = O3, **options:
     peaks = []
     for donated in ((), tuple(sorted(reusable))):
         subject.flat = dataclasses.replace(call, donated=donated)
-        peaks.append(subject.of_graph("donation", graph, 0.0).peak_bytes)
+        peaks.append(subject.optimized("donation", pipeline)[1].peak_bytes)
     sizes: dict[int | str, list[int]] = {}
     for index, (owner, value) in enumerate(zip(call.owners, graph.inputs, strict=True)):
         totals = sizes.setdefault(owner, [0, 0])

@@ -4,11 +4,12 @@ It stands where JAX has expanded hijax, discharged Refs, dropped dead code and c
 All of that, like the placement of the results, therefore follows from the user's own program.
 """
 
+import collections
 import contextlib
 import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -50,10 +51,12 @@ class _Lowering:
     """One program on its way through `_pjit_lower`.
 
     `arguments` gives the types and names of all its arguments, and the positions of those it uses.
+    `donated` has a flag for each of the former, or in newer versions of JAX for each of the latter.
     """
 
     rewrite: Rewrite | None
     arguments: Callable[[], tuple[Any, Collection[int]]]
+    donated: Sequence[bool]
     is_wanted: bool
     rewritten: Jaxpr | None = None
 
@@ -88,7 +91,7 @@ def _lower_program(lower: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         kept = pxla._dce_jaxpr(jaxpr, args[8], tuple(donated))[2]  # JAX 0.10 has cached this.
         return pxla.AllArgsInfo(jaxpr.in_avals, jaxpr.jaxpr.debug_info), kept
 
-    token = _current.set(_Lowering(rewrite, arguments, is_wanted))
+    token = _current.set(_Lowering(rewrite, arguments, donated, is_wanted))
     try:
         with contextlib.suppress(_NewConstants):  # It is raised before anything is lowered.
             return lower(*args, **kwargs)
@@ -148,12 +151,29 @@ def _rewritten(lowering: _Lowering, jaxpr: Jaxpr, site: Site) -> Jaxpr:
 
     whole = remembered(jaxpr, tuple(unused), with_unused) if unused else jaxpr
     body = marks.before(lowering.rewrite, whole, site)
+    flags = lowering.donated
+    places = range(len(flags)) if len(flags) == len(every.in_avals) else sorted(kept)
+    donated = [at for at, flag in zip(places, flags, strict=True) if flag and at in kept]
+    site = dataclasses.replace(site, donations=_paired_with_results(whole, donated))
     if lowering.is_wanted:
         raise _Intercepted(body, site)
     new = lowering.rewrite(body, site)
     if new is whole:
         return jaxpr
     return remembered(new, tuple(unused), without_unused) if unused else new
+
+
+def _paired_with_results(jaxpr: Jaxpr, donated: Sequence[int]) -> tuple[tuple[int, int], ...]:
+    """As JAX has it, each result in turn takes the first donated argument of its type."""
+
+    def type_of(aval: Any) -> Any:
+        return getattr(aval, "shape", None), getattr(aval, "dtype", None)
+
+    waiting: dict[Any, collections.deque[int]] = collections.defaultdict(collections.deque)
+    for at in donated:
+        waiting[type_of(jaxpr.jaxpr.invars[at].aval)].append(at)
+    queues = enumerate(waiting[type_of(aval)] for aval in jaxpr.out_avals)
+    return tuple((queue.popleft(), result) for result, queue in queues if queue)
 
 
 def _hoisted(jaxpr: Jaxpr) -> list[Any]:

@@ -27,12 +27,14 @@ class Site:
 
     `platforms` are JAX's names ("cpu", "cuda"); only an export can have several. `partitioned`
     says that XLA will split the code over several devices, which it does not inside a fully
-    manual `shard_map`. `exported` says that the code is for `jax.export`.
+    manual `shard_map`. `exported` says that the code is for `jax.export`. `donations` pair the
+    position of each donated argument with that of the result that takes over its memory.
     """
 
     platforms: tuple[str, ...]
     partitioned: bool = False
     exported: bool = False
+    donations: tuple[tuple[int, int], ...] = ()
 
 
 Rewrite = Callable[[Jaxpr, Site], Jaxpr]

@@ -115,12 +115,17 @@ class _GraphLowering(Lowering):
             self.define(at, target, at, to_bits(x.read(at), value.dtype))
 
 
-def lower(graph: Graph, machine: Machine) -> Lowered:
-    """The program for a graph whose every node `can_lower`."""
+def lower(graph: Graph, machine: Machine, overwritten: Sequence[tuple[int, int]] = ()) -> Lowered:
+    """The program for a graph whose every node `can_lower`.
+
+    A result that is to overwrite an operand is stored only after the last read of that.
+    """
+    replaced = {result: operand for operand, result in overwritten}
     writer = _GraphLowering(len(graph.inputs), machine)
     with jax.transfer_guard("allow"):
         results = writer.graph(graph, [_operand(v, at) for at, v in enumerate(graph.inputs)])
     # Copies come last, since nothing is fused across one.
     for at in sorted(range(len(results)), key=lambda at: bool(results[at].buffers)):
-        writer.result(graph.outputs[at], results[at], at)
+        with writer.after_readers_of(replaced.get(at)):
+            writer.result(graph.outputs[at], results[at], at)
     return Lowered(writer.finish(), writer.constants)

@@ -208,6 +208,17 @@ class Writer:
         self._blocks.pop()
 
     @contextlib.contextmanager
+    def after_readers_of(self, operand: int | None) -> Iterator[None]:
+        """What is written inside is fused into no nest ahead of one that reads this operand."""
+        block = self._blocks[-1]
+        fence = block.fence
+        later = range(len(block.items) - 1, fence, -1) if operand is not None else ()
+        readers = (at for at in later if any(b.operand == operand for b in block.items[at].reads))
+        block.fence = raised = next(readers, fence)
+        yield
+        block.fence = fence if block.fence == raised else block.fence
+
+    @contextlib.contextmanager
     def loop(self, count: int) -> Iterator[Expr]:
         """Repeat what is written inside, which can read the counter that this gives."""
         counter = ex.axis(f"t{next(self._counters)}", max(count, 1))

@@ -4,7 +4,7 @@ This is what updates a carry, a slice or a scattered array in place.
 """
 
 import collections
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from graphlab.kernels.ir.program import (
     Branch,
@@ -141,6 +141,17 @@ def merge_scratch(statements: list[Statement]) -> list[Statement]:
     return _coalesce(statements, copies, lambda source, target: target)
 
 
+def _result_if_alike(source: Buffer, target: Buffer) -> Buffer | None:
+    """The result `target`, if it can stand for `source` too. It may become an operand as well."""
+    if target.result is None or source.result is not None or source.strides() != target.strides():
+        return None
+    if source.operand is not None:
+        if target.operand is not None:
+            return None
+        target.operand = source.operand
+    return target
+
+
 def merge_with_interface(statements: list[Statement]) -> list[Statement]:
     """Compute results where XLA wants them, and let one that updates an operand take its memory."""
     outer = [s for s in statements if isinstance(s, Copy) and s.source.nbytes >= _WORTH_SHARING]
@@ -156,18 +167,19 @@ def merge_with_interface(statements: list[Statement]) -> list[Statement]:
         for c in outer
         if c.target.is_scratch and c.source.operand is not None and views[c.source.operand] == 1
     ]
+    return _coalesce(statements, [*results, *operands], _result_if_alike)
 
-    def survivor(source: Buffer, target: Buffer) -> Buffer | None:
-        if (
-            target.result is None
-            or source.result is not None
-            or source.strides() != target.strides()
-        ):
-            return None
-        if source.operand is not None:
-            if target.operand is not None:
-                return None
-            target.operand = source.operand
-        return target
 
-    return _coalesce(statements, [*results, *operands], survivor)
+def overwrite_operands(
+    statements: list[Statement], pairs: Sequence[tuple[int, int]]
+) -> list[Statement]:
+    """Give each result the memory of the operand paired with it, if that is free by then."""
+    if not pairs:
+        return statements
+    buffers = {b: None for s in statements for b in (*s.reads, *s.writes)}
+    views = collections.Counter(b.operand for b in buffers)
+    operands = {b.operand: b for b in buffers if b.result is None and views[b.operand] == 1}
+    results = {b.result: b for b in buffers}
+    copies = [Copy(operands[o], results[r]) for o, r in pairs if o in operands and r in results]
+    alike = [copy for copy in copies if copy.source.shape == copy.target.shape]
+    return _coalesce(statements, alike, _result_if_alike)

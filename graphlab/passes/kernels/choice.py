@@ -1,6 +1,7 @@
 """Deciding, for each region, between a kernel and XLA."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from graphlab import kernels
@@ -25,6 +26,8 @@ from graphlab.rewriting import Op, Rewrite, Rule
 from graphlab.rewriting.rules import KEEP
 from graphlab.targets import Machine
 from graphlab.transforms.folding import fold_constants
+
+Pairs = Sequence[tuple[int, int]]
 
 _FORM = "kernel"
 _CALL_SECONDS = 3e-7
@@ -60,7 +63,8 @@ class _Kernels(Rewrite):
         local = dataclasses.replace(current_target(), sharded=False)  # As inside a `shard_map`.
         if not self.rules or not kernels.runs_kernels(local):
             return graph
-        return _Chooser(graph, {rule.name: rule for rule in self.rules}, 1, True).finish()
+        rules = {rule.name: rule for rule in self.rules}
+        return _Chooser(graph, rules, 1, local.donations, is_program=True).finish()
 
 
 compile_kernels = _Kernels((_REGION, _LOOP), "compile_kernels")
@@ -73,17 +77,36 @@ def _has_loop(node: Node) -> bool:
     )
 
 
+def _carries(node: Node, body: Graph) -> Pairs:
+    """Where each carry stands among the inputs and among the outputs of a loop's body."""
+    if node.op == "scan":
+        first, count = node.params["num_consts"], node.params["num_carry"]
+    elif node.op == "while" and body is node.bodies[1]:
+        first, count = node.params["body_nconsts"], len(body.outputs)
+    else:
+        return ()
+    return [(first + at, at) for at in range(count)]
+
+
 class _Chooser:
-    """Rebuilds one graph, which runs `trips` times in a call of the program."""
+    """Rebuilds one graph, which runs `trips` times in a call of the program.
+
+    `reused` pairs the position of an input with that of the output to which XLA gives its memory.
+    """
 
     def __init__(
-        self, graph: Graph, rules: dict[str, Rule], trips: float, is_program: bool = False
+        self,
+        graph: Graph,
+        rules: dict[str, Rule],
+        trips: float,
+        reused: Pairs,
+        is_program: bool = False,
     ) -> None:
         self.machine = kernels.runs_kernels(current_target())
         # A kernel would compute on every call what the program's constants settle once.
         self.graph = fold_constants(graph) if self.machine and trips == 1 else graph
         self.builder, self.rules, self.trips = Builder(self.graph), rules, trips
-        self.is_program = is_program
+        self.reused, self.is_program = reused, is_program
         self.kept: set[Node] = set()
         self.changed = self.needs_less_memory = False
 
@@ -116,7 +139,9 @@ class _Chooser:
         if node.bodies and is_programs_own(node):
             with inside(node):
                 inner = [
-                    _Chooser(body, self.rules, self.trips * trips_of(node)).finish()
+                    _Chooser(
+                        body, self.rules, self.trips * trips_of(node), _carries(node, body)
+                    ).finish()
                     for body in node.bodies
                 ]
             self.builder.notes += [note for body in inner for note in body.notes]
@@ -136,6 +161,20 @@ class _Chooser:
         ]
         moved = 2 * sum(value.nbytes for value in (*inputs, *outputs))
         return moved * machine.seconds_per_byte(moved)
+
+    def overwritten(self, kernel: Node, region: Region) -> Pairs:
+        """The kernel's operands that nothing else reads, and its results that will replace them."""
+        graph, own = self.graph, set(region.nodes)
+        operands, results = (
+            {v: at for at, v in enumerate(x)} for x in (kernel.inputs, region.outputs)
+        )
+        pairs = ((graph.inputs[old], graph.outputs[new]) for old, new in self.reused)
+        return [
+            (operands[old], results.pop(new))
+            for old, new in pairs
+            if old in operands and new in results
+            and not graph.returns(old) and own.issuperset(graph.users(old))
+        ]  # fmt: skip
 
     def compile(self, region: Region, machine: Machine) -> bool:
         """Put a kernel in the region's place, unless XLA should have it."""
@@ -159,7 +198,9 @@ class _Chooser:
             theirs += launch_seconds(self.graph, machine)
         if not chosen and (theirs * self.trips < _WORTH_COMPILING or theirs < _CALL_SECONDS):
             return False
-        planned = kernels.plan(with_fused_ops(node.bodies[0]), machine)
+        planned = kernels.plan(
+            with_fused_ops(node.bodies[0]), machine, self.overwritten(node, region)
+        )
         moved = sum(value.nbytes for value in (*node.inputs, *node.outputs))
         outsized = planned.scratch_bytes > max(_LARGE_SCRATCH, 8 * moved)
         self.needs_less_memory |= outsized
