@@ -27,7 +27,7 @@ def _repeated_rows(scan: Node, match: Match) -> dict[str, Any] | Decline:
     return {"loop": loop, "operands": [*fixed, *carry, *xs], "repeated": repeated}
 
 
-@rule(Op("scan", ..., name="scan"), where=_repeated_rows, single_device=True)
+@rule(Op("scan", ..., name="scan"), where=_repeated_rows, single_device=True, platform="cpu")
 def repeated_rows(loop: Loop, operands: list[Any], repeated: tuple[bool, ...]) -> Any:
     """A scan reads a row that is broadcast over its steps from the one copy. Exact."""
     fixed, carry, xs = loop.parts(operands)

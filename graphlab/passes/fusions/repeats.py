@@ -101,7 +101,9 @@ def _find_groups(producers: ProducerView, product: Node) -> Found | None:
 
 
 @rule(
-    Search("dot_general", _find_groups, binds=("product", "factors", "result")), single_device=True
+    Search("dot_general", _find_groups, binds=("product", "factors", "result")),
+    single_device=True,
+    platform="cpu",
 )
 def grouped_query_matmul(product: Node, factors: Any, result: NamedLayout) -> jax.Array:
     """A product with repeated, tiled or broadcast heads is a product on the heads as they were.
