@@ -1,9 +1,14 @@
 """Kernels give XLA's results, however they are scheduled."""
 
+import re
+
+import jax.numpy as jnp
 import pytest
 
+import graphlab
 from tests.kernels.programs import PROGRAMS
-from tests.kernels.support import agrees, needs_kernels
+from tests.kernels.support import agrees, machine, needs_kernels
+from tests.support import normal
 
 pytestmark = needs_kernels
 
@@ -11,3 +16,15 @@ pytestmark = needs_kernels
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_kernel_agrees_with_xla(name):
     agrees(*PROGRAMS[name], on=("host", "tiled", "baseline"))
+
+
+@pytest.mark.parametrize("columns", [48, 58, 112, 250])
+def test_no_width_of_a_product_is_taken_apart_lane_by_lane(columns):
+    graph = graphlab.graph_of(
+        lambda x, w: jnp.tanh(x @ w + w[0]), normal(500, 300), normal(300, columns)
+    )
+    planned = graphlab.kernels.plan(graph, machine("host"))
+    widths = {int(n) for n in re.findall(r"phi <(\d+) x", planned.source)}
+    assert widths and all(
+        n * 4 <= planned.machine.vector_bytes or n.bit_count() == 1 for n in widths
+    )

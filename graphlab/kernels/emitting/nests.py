@@ -38,21 +38,17 @@ class NestEmitter:
         self.reductions = [expr for expr in nest.exprs if expr.op == "reduce"]
 
     def emit(self) -> None:
-        self.nested(self.loops.parallel, self.body, [], self.loops.repeatable)
+        self.nested(self.loops.parallel, self.body, [])
 
-    def nested(
-        self, spans: Sequence[Span], inner: Step, carried: Carried, overlaps: bool = False
-    ) -> Carried:
+    def nested(self, spans: Sequence[Span], inner: Step, carried: Carried) -> Carried:
         if not spans:
             return inner(carried)
-        return self.span(
-            spans[0], lambda now: self.nested(spans[1:], inner, now, overlaps), carried, overlaps
-        )
+        return self.span(spans[0], lambda now: self.nested(spans[1:], inner, now), carried)
 
-    def span(self, span: Span, inner: Step, carried: Carried, overlaps: bool) -> Carried:
+    def span(self, span: Span, inner: Step, carried: Carried) -> Carried:
         """Loop over an axis, or over the part of it at which an enclosing loop stands."""
         function, positions, (axis, extent, step) = self.function, self.values.positions, span
-        outer = positions.get(axis)
+        outer, overlaps = positions.get(axis), any(a is axis for a in self.loops.repeatable)
         base, offset, extent = (
             (outer.base, outer.offset, outer.width) if outer else (None, 0, extent)
         )
@@ -90,9 +86,10 @@ class NestEmitter:
             carried = list(
                 zip(types, function.loop(base or 0, stop, step, trip, carried), strict=True)
             )
-        for start in range(done, extent, step):
+        for count in self.loops.last_steps(span, extent - done):
             with function.level():
-                carried = at(base, offset + start, min(step, extent - start), carried)
+                carried = at(base, offset + done, count, carried)
+            done += count
         positions.pop(axis) if outer is None else positions.update({axis: outer})
         return carried
 

@@ -29,17 +29,36 @@ class Span(NamedTuple):
 
 
 class Loops(NamedTuple):
-    """Outermost first. If `repeatable`, a short last step may overlap the one before it."""
+    """Outermost first. Along the `repeatable` axes, a short last step overlaps the one before it.
+
+    `lanes` of the nest's values fill one register.
+    """
 
     parallel: list[Span]
     reduced: list[Span]
     vector: Expr | None
-    repeatable: bool
+    lanes: int
+    repeatable: list[Expr]
     hot: bool
 
     @property
     def is_straight(self) -> bool:
         return all(span.step >= span.extent for span in (*self.parallel, *self.reduced))
+
+    def last_steps(self, span: Span, count: int) -> list[int]:
+        """The steps, outside any loop, that take `count` more values of an axis.
+
+        LLVM takes apart, lane by lane, a vector of several registers that is no power of two wide.
+        """
+        splits = span.axis is self.vector and span in self.parallel and not self.is_straight
+        steps = []
+        while count:
+            step = min(count, span.step)
+            if splits and step > self.lanes:
+                step = 1 << (step.bit_length() - 1)
+            steps.append(step)
+            count -= step
+        return steps
 
 
 def address(access: Access) -> tuple[dict[Expr, int], int]:
@@ -205,12 +224,13 @@ def plan_loops(nest: Nest, trips: float, machine: Machine) -> Loops:
     )
     if hot and reduced and _slides_along(reduced[-1], nest, steps, addresses):
         steps[reduced[-1]] = extents[reduced[-1]]
-    repeatable = not nest.ordered and nest.reads.keys().isdisjoint(nest.writes)
-    if nest.reduced and instructions * trips >= _VERY_HOT:
-        units = {axis: lanes if axis is vector else 1 for axis in extents}
-        repeatable &= all(
-            -n % steps.get(a, 1) // units[a] * units[a] <= _WASTE * n for a, n in extents.items()
-        )
-    return Loops(
-        spans(_order(nest, extents, addresses, machine)), spans(reduced), vector, repeatable, hot
-    )
+
+    def may_overlap(axis: Expr) -> bool:
+        extent, unit = extents[axis], lanes if axis is vector else 1
+        waste = -extent % steps.get(axis, 1) // unit * unit
+        return not nest.reduced or instructions * trips < _VERY_HOT or waste <= _WASTE * extent
+
+    pure = not nest.ordered and nest.reads.keys().isdisjoint(nest.writes)
+    repeatable = list(filter(may_overlap, nest.axes)) if pure else []
+    parallel = spans(_order(nest, extents, addresses, machine))
+    return Loops(parallel, spans(reduced), vector, lanes, repeatable, hot)
