@@ -109,7 +109,8 @@ class Pipeline(Displayed):
         if runner.unchecked:
             _check_types(run)
         if firing:
-            log.warning("%s stopped at its %s", self.name, run.stopped)
+            fix = "A pass that must run only once belongs in graphlab.stages([...])."
+            log.warning("%s stopped at its %s. %s", self.name, run.stopped, fix)
         return run
 
     def walk(self) -> Iterator[Pass]:
