@@ -18,14 +18,16 @@ def main() -> None:
     ):
         lab.run_all(page)
         explorer = page.locator(".gl-explorer")
-        steps = explorer.locator(".gl-step select")
-        fusing = steps.locator("option", has_text="fuse_conv").first
-        steps.select_option(fusing.get_attribute("value"))
-        expect(explorer.locator(".gl-rewrite")).to_contain_text("conv_bn")
-        explorer.locator(".gl-rewrite select").select_option(index=2)
-        explorer.get_by_role("button", name="Measure latency").click()
-        expect(explorer.locator(".gl-job")).to_contain_text("Measuring")
-        expect(explorer.locator(".gl-job")).to_have_text("")
+        explorer.locator(".gl-tabs").get_by_text("Graph").click()
+        for button in ("Measure latency", "Colour by time"):
+            explorer.get_by_role("button", name=button).click()
+            expect(explorer.locator(".gl-job")).to_be_visible()
+            expect(explorer.locator(".gl-job")).to_be_hidden()
+        search = explorer.get_by_label("Search")
+        search.fill("conv_bn")
+        for match in range(1, 6):
+            search.press("Enter")
+            expect(explorer.locator(".gl-viewer-position")).to_contain_text(f"{match} of")
         page.mouse.move(0, 0)
         explorer.screenshot(path=Path(__file__).with_name("explorer.png"))
 

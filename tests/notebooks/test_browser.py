@@ -143,4 +143,9 @@ def test_explorers_can_be_driven_reloaded_and_reopened_with_no_outside_request(t
         dead = page.get_by_text("model not found").first
         expect(dead).to_be_attached()  # So the notebook is trusted, and the widget was tried.
         expect(dead).to_be_hidden()
+
+        record.save(report := tmp_path / "report.html")
+        phone = page.context.browser.new_page(viewport={"width": 390, "height": 800})
+        phone.set_content(report.read_text(encoding="utf-8").replace("<details", "<details open"))
+        assert phone.evaluate("document.documentElement.scrollWidth") == 390
     assert outside == []

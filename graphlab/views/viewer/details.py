@@ -45,7 +45,8 @@ def _time(part: Part, seconds: Mapping[Part, float] | None) -> str:
     if seconds is None:
         return "press Colour by time to measure it"
     own = sum(seconds.get(inner, 0.0) for inner in part.walk())
-    return f"{duration(own)}, {own / (sum(seconds.values()) or 1.0):.1%} of the call"
+    share = own / (sum(seconds.values()) or 1.0)
+    return f"{duration(own)}, {share:.1%} of the call (an estimated share of measured ops)"
 
 
 def _libraries(node: Node | None) -> str:
