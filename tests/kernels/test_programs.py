@@ -28,3 +28,11 @@ def test_no_width_of_a_product_is_taken_apart_lane_by_lane(columns):
     assert widths and all(
         n * 4 <= planned.machine.vector_bytes or n.bit_count() == 1 for n in widths
     )
+
+
+def test_the_halves_of_a_small_array_may_be_stored_in_either_order():
+    def fn(x, y):
+        z = jnp.pad(x * y, ((0, 1), (0, 0))) + jnp.pad(x - y, ((1, 0), (0, 0)))
+        return z - z.mean(1, keepdims=True)
+
+    agrees(fn, normal(1, 2), normal(1, 2) + 1)

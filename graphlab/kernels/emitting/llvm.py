@@ -111,6 +111,17 @@ class Function:
         self._entry.append(f"{name} = {instruction}")
         return name
 
+    def local(self, size: int) -> str:
+        """A local variable of so many bytes.
+
+        Its lifetime is marked, since LLVM 22 would otherwise join the vectors that are stored in
+        its parts, and may do so ahead of one that is not computed yet.
+        """
+        name, marker = self.at_entry(f"alloca [{size} x i8], align 16"), "@llvm.lifetime.start.p0"
+        self.module.declare("void", marker, ["ptr"])
+        self._entry.append(f"call void {marker}(ptr {name})")
+        return name
+
     def offset(self, pointer: str, count: str | int, unit: str = "i8", level: int = -1) -> str:
         return (
             pointer

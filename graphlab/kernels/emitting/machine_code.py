@@ -59,6 +59,7 @@ def _compiled(text: str, machine: Machine, form: str) -> Any:
                 passes.add_dead_code_elimination_pass()
                 passes.add_simplify_cfg_pass()
                 passes.run(module, builder)
+        module.verify()  # A fault in those passes must not become machine code.
         return getattr(target, f"emit_{form}")(module)
 
 

@@ -67,7 +67,7 @@ class _Emitter:
             if buffer.data is not None and buffer.operand is None:
                 found = kernel.module.constant(buffer.data)
             elif buffer.is_scratch:
-                found = self.function.at_entry(f"alloca [{buffer.nbytes} x i8], align 16")
+                found = self.function.local(buffer.nbytes)
             elif buffer.result is not None:
                 found = self.slot(kernel.operands + buffer.result, "ptr")
             else:
