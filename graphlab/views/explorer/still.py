@@ -13,9 +13,9 @@ from graphlab.views import markup
 
 _HINT = "This is a still. Run the cell to use the explorer."
 _STYLE = """
-.jp-OutputArea-child:has(+ .jp-OutputArea-child .gl-still):has(
-  .jupyter-widgets, [data-mime-type="application/vnd.jupyter.widget-view+json"]
-):not(:has(.gl-explorer)) { display: none }
+.jp-OutputArea-child:has(+ .jp-OutputArea-child .gl-still):has(.jupyter-widgets):not(
+  :has(.gl-explorer)
+) { display: none }
 [data-jp-theme-light="false"] .gl-still :is(.gl-paper, :not(.gl-paper) > img) {
   filter: invert(0.93) hue-rotate(180deg)
 }
