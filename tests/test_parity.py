@@ -221,9 +221,24 @@ def test_a_copy_outlives_the_original(options):
     assert_close(jnp.full(3, 6.0), copied(jnp.full(3, 2.0), 3.0))
 
 
-def test_a_level_is_pickled_by_name_with_its_edits():
-    assert pickle.loads(pickle.dumps(Optimizer(graphlab.O3))).pipeline is graphlab.O3
-    edited = graphlab.O3.without("identity").choosing({"short_sum": "keep"})
+@pytest.mark.parametrize("donated", [(), 1])
+def test_a_function_may_close_over_a_ref(donated):
+    def use(jit):
+        total = jax.new_ref(jnp.ones(3))
+
+        def add(unused, x):
+            total[...] += x
+            return x * total[...]
+
+        return jit(add, donate_argnums=donated)(0, jnp.arange(3.0)), total[...]
+
+    assert_as_jit(use)
+
+
+@pytest.mark.parametrize("level", [graphlab.O3, graphlab.levels.QUANTIZED], ids=lambda p: p.name)
+def test_a_level_is_pickled_by_name_with_its_edits(level):
+    assert pickle.loads(pickle.dumps(Optimizer(level))).pipeline is level
+    edited = level.without("identity").choosing({"short_sum": "keep"})
     loaded = pickle.loads(pickle.dumps(Optimizer(edited))).pipeline
     assert (loaded.names, loaded.choices) == (edited.names, edited.choices)
 

@@ -12,10 +12,11 @@ from graphlab.calling.selection import Arguments, leaf_names
 from graphlab.graph import Target, compat
 from graphlab.graph.importing import TooLarge
 from graphlab.graph.target import target_at
-from graphlab.levels import LEVELS
+from graphlab.levels import LEVELS, QUANTIZED
 from graphlab.pipeline import PassError, Pipeline
 from graphlab.run import Run
 
+_BUILT_IN = {**LEVELS, QUANTIZED.name: QUANTIZED}
 _names: contextvars.ContextVar[Mapping[Any, str]] = contextvars.ContextVar("names")
 
 
@@ -64,7 +65,7 @@ class Optimizer:
 
     def _is_built_in(self) -> bool:
         """The failure of a user's own pass or rule is for the user to see and mend."""
-        known = {name for level in LEVELS.values() for name in (level.name, *level.names)}
+        known = {name for level in _BUILT_IN.values() for name in (level.name, *level.names)}
         return known >= {self.pipeline.name, *self.pipeline.names}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Optimizer":
@@ -73,7 +74,7 @@ class Optimizer:
     def __reduce__(self) -> tuple[Any, ...]:
         """A level travels by name, with its edits. A device is known only to its own process."""
         pipeline, device = self.pipeline, self.device and Target(self.device.platform)
-        level = LEVELS.get(pipeline.name)
+        level = _BUILT_IN.get(pipeline.name)
         if (
             level
             and level.without(*set(pipeline.dropped) & set(level.names)).names == pipeline.names
@@ -86,7 +87,7 @@ class Optimizer:
 def _of_level(
     name: str, dropped: tuple[str, ...], choices: Any, options: Any, device: Target | None
 ) -> Optimizer:
-    level = LEVELS[name]
+    level = _BUILT_IN[name]
     if dropped or choices or options:
         edited = level.without(*dropped).choosing(choices)
         level = dataclasses.replace(edited, compiler_options=options)

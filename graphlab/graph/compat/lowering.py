@@ -50,13 +50,12 @@ def intercept(name: marks.Marked, lower: Callable[[], object]) -> tuple[Jaxpr, S
 class _Lowering:
     """One program on its way through `_pjit_lower`.
 
-    `arguments` gives the types and names of all its arguments, and the positions of those it uses.
-    `donated` has a flag for each of the former, or in newer versions of JAX for each of the latter.
+    `arguments` gives the types and names of all its arguments, the positions of those it uses,
+    and which of the latter are donated.
     """
 
     rewrite: Rewrite | None
-    arguments: Callable[[], tuple[Any, Collection[int]]]
-    donated: Sequence[bool]
+    arguments: Callable[[], tuple[Any, Collection[int], Sequence[bool]]]
     is_wanted: bool
     rewritten: Jaxpr | None = None
 
@@ -85,13 +84,13 @@ def _lower_program(lower: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         xla_options = tuple({**tuned, **dict(xla_options)}.items())
     args = (*args[:7], name, *args[8:-1], xla_options)
 
-    def arguments() -> tuple[Any, Collection[int]]:
+    def arguments() -> tuple[Any, Collection[int], Sequence[bool]]:
         if "kept_var_idx" in kwargs:
-            return kwargs["all_args_info"], kwargs["kept_var_idx"]
-        kept = pxla._dce_jaxpr(jaxpr, args[8], tuple(donated))[2]  # JAX 0.10 has cached this.
-        return pxla.AllArgsInfo(jaxpr.in_avals, jaxpr.jaxpr.debug_info), kept
+            return kwargs["all_args_info"], kwargs["kept_var_idx"], donated
+        flags, kept = pxla._dce_jaxpr(jaxpr, args[8], tuple(donated))[1:3]  # JAX has cached this.
+        return pxla.AllArgsInfo(jaxpr.in_avals, jaxpr.jaxpr.debug_info), kept, flags
 
-    token = _current.set(_Lowering(rewrite, arguments, donated, is_wanted))
+    token = _current.set(_Lowering(rewrite, arguments, is_wanted))
     try:
         with contextlib.suppress(_NewConstants):  # It is raised before anything is lowered.
             return lower(*args, **kwargs)
@@ -135,7 +134,7 @@ def _rewritten(lowering: _Lowering, jaxpr: Jaxpr, site: Site) -> Jaxpr:
     """The rewrite sees every argument, so that its result can be called as the function is."""
     if lowering.rewrite is None:
         return jaxpr
-    every, kept = lowering.arguments()
+    every, kept, flags = lowering.arguments()
     unused = [i for i in range(len(every.in_avals)) if i not in kept]
 
     def with_unused() -> Jaxpr:
@@ -151,9 +150,8 @@ def _rewritten(lowering: _Lowering, jaxpr: Jaxpr, site: Site) -> Jaxpr:
 
     whole = remembered(jaxpr, tuple(unused), with_unused) if unused else jaxpr
     body = marks.before(lowering.rewrite, whole, site)
-    flags = lowering.donated
-    places = range(len(flags)) if len(flags) == len(every.in_avals) else sorted(kept)
-    donated = [at for at, flag in zip(places, flags, strict=True) if flag and at in kept]
+    # The Refs that the function closes over come after its arguments.
+    donated = [at for at, flag in zip(sorted(kept), flags, strict=False) if flag]
     site = dataclasses.replace(site, donations=_paired_with_results(whole, donated))
     if lowering.is_wanted:
         raise _Intercepted(body, site)
