@@ -161,3 +161,22 @@ def test_weights_are_packed_once_for_all_batch_sizes():
     first, second = (kernel.operands([None])[1] for kernel in planned)
     assert first is second
     assert first is not w
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda y: jnp.sin(y) + y.T,
+        lambda y: jnp.pad(jnp.sin(y), 1).argmax(0),
+        lambda y: jnp.pad(jnp.sin(y), 1).sum(0),
+        lambda y: jnp.sin(y).astype(jnp.float16),
+        lambda y: ((s := jnp.sin(y)).argmax(1), s.astype(jnp.float16).argmax(1)),
+    ],
+)
+def test_a_kernel_does_not_store_a_large_array_that_xla_would_fuse(finish):
+    x = jax.ShapeDtypeStruct((8192,), np.float32)
+    theirs, ours = (
+        jit(lambda a, b: finish(a[:, None] * b)).lower(x, x).compile().memory_analysis()
+        for jit in (jax.jit, graphlab.optimize)
+    )
+    assert ours.temp_size_in_bytes <= 1.5 * theirs.temp_size_in_bytes + 2**26

@@ -1,19 +1,21 @@
 """Deciding, for each region, between a kernel and XLA."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from graphlab import kernels
 from graphlab.analysis.bodies import trips_of
 from graphlab.analysis.cost import is_fusible, launch_seconds, xla_seconds
-from graphlab.analysis.liveness import scratch_bytes
+from graphlab.analysis.liveness import lifetimes, scratch_bytes
 from graphlab.graph import (
     Builder,
     Declined,
     Graph,
     Hit,
     Node,
+    Value,
     current_target,
     drop_unused,
     fuse_nodes,
@@ -74,6 +76,14 @@ compile_kernels = _Kernels((_REGION, _LOOP), "compile_kernels")
 def _has_loop(node: Node) -> bool:
     return node.op in ("scan", "while") or any(
         _has_loop(n) for body in node.bodies for n in body.nodes
+    )
+
+
+def _fits_memory(needed: int, graph: Graph) -> bool:
+    """Whether so many bytes keep the contract's limit, even if XLA would have fused all it can."""
+    excess = needed - _SPARE_MEMORY
+    return excess <= 0 or excess <= min(
+        scratch_bytes(graph), 1.5 * scratch_bytes(graph, at_best=True)
     )
 
 
@@ -162,6 +172,16 @@ class _Chooser:
         moved = 2 * sum(value.nbytes for value in (*inputs, *outputs))
         return moved * machine.seconds_per_byte(moved)
 
+    def stored_at_edges(self, kernel: Node, region: Region) -> int:
+        """The bytes of the kernel's operands and results that XLA might never have stored."""
+        stored = self.stored_by_xla
+        edges = (v for v in (*kernel.inputs, *region.outputs) if self.graph.producer(v))
+        return sum(value.nbytes for value in edges if value not in stored)
+
+    @functools.cached_property
+    def stored_by_xla(self) -> Collection[Value]:
+        return lifetimes(self.graph, at_best=True)
+
     def overwritten(self, kernel: Node, region: Region) -> Pairs:
         """The kernel's operands that nothing else reads, and its results that will replace them."""
         graph, own = self.graph, set(region.nodes)
@@ -204,10 +224,12 @@ class _Chooser:
         moved = sum(value.nbytes for value in (*node.inputs, *node.outputs))
         outsized = planned.scratch_bytes > max(_LARGE_SCRATCH, 8 * moved)
         self.needs_less_memory |= outsized
-        if outsized or planned.scratch_bytes > scratch_bytes(node.bodies[0]) + _SPARE_MEMORY:
+        if outsized or not _fits_memory(planned.scratch_bytes, node.bodies[0]):
             return decline(
                 f"its kernel would take {planned.scratch_bytes:,} bytes of scratch memory"
             )
+        if (extra := self.stored_at_edges(node, region)) and not _fits_memory(extra, self.graph):
+            return decline(f"its kernel would store {extra:,} bytes that XLA has no need to")
         ours = planned.seconds + _CALL_SECONDS + self.broken_fusions(node, region, machine)
         if not chosen and ours > _BENEFIT_OF_DOUBT * theirs:
             return decline(
