@@ -81,8 +81,7 @@ class Kernel:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         """The graph's results, from a call that XLA makes to the compiled kernel."""
-        name, handler = machine_code.handler_of(self.source, self.machine)
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+        name = machine_code.register(self.source, self.machine)
         call = jax.ffi.ffi_call(name, self.result_types, input_output_aliases=self.aliases)
         results = zip(call(*self.operands(inputs)), self.graph.outputs, strict=False)
         return [

@@ -7,7 +7,7 @@ import pytest
 
 import graphlab
 from tests.kernels.programs import PROGRAMS
-from tests.kernels.support import agrees, machine, needs_kernels
+from tests.kernels.support import agrees, as_kernel, machine, needs_kernels
 from tests.support import normal
 
 pytestmark = needs_kernels
@@ -36,3 +36,12 @@ def test_the_halves_of_a_small_array_may_be_stored_in_either_order():
         return z - z.mean(1, keepdims=True)
 
     agrees(fn, normal(1, 2), normal(1, 2) + 1)
+
+
+@pytest.mark.parametrize(
+    "shape, axis", [((4,), 0), ((2000,), 0), ((8, 400), 1), ((4, 3, 50), (0, 2))]
+)
+def test_factors_that_cancel_their_neighbours_do_not_overflow(shape, axis):
+    x = jnp.resize(jnp.array([2.0**70, 2.0**-70]), shape)
+    for on in "host", "tiled":
+        assert (as_kernel(lambda x: x.prod(axis), x, on=on) == 1).all()

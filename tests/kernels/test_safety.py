@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import mmap
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import serialize_executable
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -59,7 +61,7 @@ def call_directly(kernel, operands, side):
     schedule = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(lambda _: 1)  # There is no pool.
     api = words(*[ctypes.cast(schedule, ctypes.c_void_p).value] * 18)
     frame = words(0, 0, api, 0, 3, *buffers(inputs), *buffers(outputs))
-    assert not machine_code.handler_of(kernel.source, kernel.machine)[1](frame)
+    assert not machine_code.entry_of(machine_code.register(kernel.source, kernel.machine))(frame)
     return outputs[:-1]
 
 
@@ -194,6 +196,30 @@ def test_a_second_process_finds_its_program_in_the_persistent_cache(tmp_path):
     }
     first, second = (python(code, **settings, PYTHONHASHSEED=seed).split() for seed in "12")
     assert (first[1:], second) == (["1", "False"], [first[0], "1", "True"])
+
+
+def test_a_serialized_executable_brings_its_kernels_to_another_process(tmp_path):
+    fast = jax.jit(graphlab.kernel(lambda a: jnp.linalg.cholesky(a)[0, 0]))
+    saved = serialize_executable.serialize(fast.lower(np.eye(3, dtype="f")).compile())
+    (tmp_path / "f").write_bytes(pickle.dumps(saved))
+    code = f"""
+        import pickle, jax, numpy as np
+        from jax.experimental.serialize_executable import deserialize_and_load
+        saved = pickle.load(open({str(tmp_path / "f")!r}, "rb"))
+        f = deserialize_and_load(*saved, execution_devices=jax.devices()[:1])
+        print(f(4 * np.eye(3, dtype="f")), f(-np.eye(3, dtype="f")))
+    """
+    assert python(code) == "2.0 nan\n"
+
+
+def test_a_kernel_is_not_loaded_on_a_cpu_that_lacks_its_instructions(monkeypatch):
+    from graphlab.kernels.emitting import machine_code
+
+    fast = jax.jit(graphlab.kernel(lambda x: x + 1))
+    saved = serialize_executable.serialize(fast.lower(np.ones(3, "f")).compile())
+    monkeypatch.setattr(machine_code, "host", lambda: None)
+    with pytest.raises(RuntimeError, match="has a kernel for a CPU with"):
+        serialize_executable.deserialize_and_load(*saved, execution_devices=jax.devices()[:1])
 
 
 def test_an_exported_function_loads_without_graphlab(tmp_path):

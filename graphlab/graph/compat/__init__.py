@@ -42,6 +42,9 @@ from graphlab.graph.compat.lowering import intercept as intercept
 from graphlab.graph.compat.lowering import on_jit_lowering as on_jit_lowering
 from graphlab.graph.compat.marks import Marked as Marked
 from graphlab.graph.compat.marks import Site as Site
+from graphlab.graph.compat.serializing import (
+    serialize_with_executables as serialize_with_executables,
+)
 from graphlab.graph.compat.settings import is_plain_jit_wanted as is_plain_jit_wanted
 from graphlab.graph.compat.settings import keeping_names as keeping_names
 from graphlab.graph.compat.settings import neutral_settings as neutral_settings

@@ -137,9 +137,14 @@ def spelled_out(nest: Nest) -> list[Statement]:
     return _when(reduce("or", mask, nest.axes), body, reduced=nest.axes, vector=vector)
 
 
-def addresses(source: str) -> dict[str, int]:
-    """The handlers that a module calls."""
-    capsules = {n: compat.lapack_handler(n) for n in set(re.findall(f"@{_PREFIX}([a-z]+)", source))}
+def routines_in(source: str) -> frozenset[str]:
+    """The routines that a module calls."""
+    return frozenset(re.findall(f"@{_PREFIX}([a-z]+)", source))
+
+
+def addresses(routines: frozenset[str]) -> dict[str, int]:
+    """The handlers of some routines, by their symbols."""
+    capsules = {name: compat.lapack_handler(name) for name in routines}
     return {_PREFIX + n: _capsule_pointer(c, _capsule_name(c)) for n, c in capsules.items()}
 
 

@@ -1,18 +1,23 @@
 """Compiling a module with LLVM, and linking it into this process."""
 
 import ctypes
+import dataclasses
 import functools
 import hashlib
 import itertools
+import re
 import threading
 from typing import Any
 
+import jax
 from llvmlite import binding
 
+from graphlab.graph import compat
 from graphlab.kernels.emitting import handler, lapack, team
 from graphlab.kernels.emitting.llvm import Module
 from graphlab.targets import Machine, host
 
+_PREFIX = "graphlab_kernel_"
 _lock = threading.RLock()
 _serial = itertools.count()
 _libraries: dict[str, Any] = {}
@@ -73,8 +78,8 @@ def _engine() -> Any:
     return binding.create_lljit_compiler(use_jit_link=True)
 
 
-def _link(text: str, machine: Machine, imports: dict[str, int], *exports: str) -> Any:
-    builder = binding.JITLibraryBuilder().add_object_img(_compiled(text, machine, "object"))
+def _link(image: bytes, imports: dict[str, int], *exports: str) -> Any:
+    builder = binding.JITLibraryBuilder().add_object_img(image)
     for symbol, address in imports.items():
         builder.import_symbol(symbol, address)
     for symbol in exports:
@@ -86,18 +91,61 @@ def _link(text: str, machine: Machine, imports: dict[str, int], *exports: str) -
 def _runtime() -> dict[str, int]:
     machine, names = host(), (handler.ENTER, team.RUN_TILES)
     assert machine
-    library = _libraries["runtime"] = _link(
-        source(handler.runtime(machine), machine), machine, {}, *names
-    )
+    image = _compiled(source(handler.runtime(machine), machine), machine, "object")
+    library = _libraries["runtime"] = _link(image, {}, *names)
     return {name: library[name] for name in names}
 
 
-def handler_of(text: str, machine: Machine) -> tuple[str, Any]:
-    """A kernel's name, which is the same in every process, and its compiled handler."""
-    identity = f"{machine.cpu} {sorted(machine.features)} {text}"
-    name = f"graphlab_kernel_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+@dataclasses.dataclass(frozen=True)
+class _Object:
+    """A kernel's machine code, and what it needs. Unpickling one makes it known to XLA."""
+
+    name: str
+    image: bytes
+    features: frozenset[str]
+    routines: frozenset[str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load, dataclasses.astuple(self)
+
+
+_objects: dict[str, _Object] = {}
+
+
+def _load(name: str, image: bytes, features: frozenset[str], routines: frozenset[str]) -> None:
+    machine = host()
+    if missing := features - (machine.features if machine else frozenset()):
+        raise RuntimeError(
+            f"This executable has a kernel for a CPU with {', '.join(sorted(missing))}. "
+            "Compile it again on this machine, or ship the function with jax.export."
+        )
     with _lock:
-        if name not in _libraries:
-            imports = _runtime() | lapack.addresses(text)
-            _libraries[name] = _link(text, machine, imports, handler.NAME)
-    return name, ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(_libraries[name][handler.NAME])
+        if name not in _objects:
+            imports = _runtime() | lapack.addresses(routines)
+            _libraries[name] = _link(image, imports, handler.NAME)
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(entry_of(name)), platform="cpu")
+            _objects[name] = _Object(name, image, features, routines)
+
+
+def register(text: str, machine: Machine) -> str:
+    """Compile a kernel, and give the name by which XLA calls it: the same in every process."""
+    identity = f"{machine.cpu} {sorted(machine.features)} {text}"
+    name = _PREFIX + hashlib.sha256(identity.encode()).hexdigest()[:32]
+    with _lock:
+        if name not in _objects:
+            image = _compiled(text, machine, "object")
+            _load(name, image, machine.features, lapack.routines_in(text))
+    return name
+
+
+def entry_of(name: str) -> Any:
+    """The handler of a registered kernel, as a C function."""
+    return ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(_libraries[name][handler.NAME])
+
+
+def _called_by(program: str) -> list[_Object]:
+    names = set(re.findall(_PREFIX + "[0-9a-f]{32}", program))
+    return [_objects[name] for name in sorted(names & _objects.keys())]
+
+
+compat.serialize_with_executables(_called_by)

@@ -30,6 +30,8 @@ from graphlab.kernels.lowering.writer import Writer, stores
 _KINDS = {"sum": "add", "prod": "mul"}
 _OF_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _LONGEST_NARROW_TOTAL = 32
+_MOST_FACTORS_IN_ANY_ORDER = 8
+"""So many float32 numbers cannot leave the range of float64."""
 
 
 def reduction(
@@ -63,6 +65,25 @@ def reduced(writer: Writer, kind: str, x: Tensor, dims: Shape, dtype: Any) -> Te
     )
 
 
+def _product(writer: Writer, x: Tensor, dims: Shape, dtype: Any) -> Tensor:
+    """Floats are multiplied in order, and in float64.
+
+    A lane that took every other factor could overflow although no run of adjacent ones does.
+    """
+    x = x.map(lambda factor: ex.convert(factor, F64))
+    if math.prod(x.shape[dim] for dim in dims) <= (
+        2 if dtype == F64 else _MOST_FACTORS_IN_ANY_ORDER
+    ):
+        return reduced(writer, "mul", x, dims, F64).map(lambda total: cast(total, dtype))
+    for dim in reversed(dims):
+        at, step = point(shape := without(x.shape, [dim])), ex.axis("r0", x.shape[dim])
+        factor = x.read(interleaved(at, [dim], [step]))
+        total = reduce("mul", factor, (step,), ex.const(step.extent))
+        x = writer.new(shape, [F64])
+        writer.update(at, stores(x, at, total), reduced=(step,))
+    return x.map(lambda total: cast(total, dtype))
+
+
 @lowers(
     "reduce_sum reduce_prod reduce_max reduce_min reduce_and reduce_or reduce_xor",
     when=lambda node: is_real(node) or node.op == "reduce_sum",
@@ -70,6 +91,8 @@ def reduced(writer: Writer, kind: str, x: Tensor, dims: Shape, dtype: Any) -> Te
 def _reduce(writer: Writer, node: Node, x: Tensor) -> Tensor:
     kind = node.op.removeprefix("reduce_")
     dims = tuple(sorted(map(int, node.params["axes"])))
+    if kind == "prod" and jnp.issubdtype(node.output.dtype, jnp.floating):
+        return _product(writer, x, dims, node.output.dtype)
     return reduced(writer, _KINDS.get(kind, kind), x, dims, node.output.dtype)
 
 
