@@ -25,11 +25,15 @@ _ACCUMULATING = """cholesky conv_general_dilated cumlogsumexp cumprod cumsum cus
     dot_general eig eigh fft geqrf householder_product lu qr reduce_prod reduce_sum
     reduce_window_sum scatter-add scatter-mul scatter-sub svd triangular_solve tridiagonal_solve"""
 _ROUNDS_INSIDE = frozenset(_ACCUMULATING.split())
+SUMS = frozenset({"reduce_sum", "dot_general", "conv_general_dilated"})
 _ROUNDS = ops.ELEMENTWISE.difference(_EXACT.split()) | _ROUNDS_INSIDE
 
 
-def with_errors(size: ErrorSize, graph: Graph, seed: Any) -> Graph:
-    """`graph` with a random error in each rounded result, and in each term of a long sum."""
+def with_errors(size: ErrorSize, graph: Graph, seed: Any, *, only_terms: bool = False) -> Graph:
+    """`graph` with a random error in each term of a long sum, and in each rounded result.
+
+    Errors in `only_terms` average out, except where the terms of a sum cancel.
+    """
     salts = itertools.count(1)
     # The bodies of a solve cannot close over the seed.
     solves = (node for node in graph.walk() if node.op == "custom_linear_solve")
@@ -44,9 +48,12 @@ def with_errors(size: ErrorSize, graph: Graph, seed: Any) -> Graph:
         return (wide * (1 + error)).astype(x.dtype)
 
     def visit(node: Node, *operands: Any) -> Any:
-        if node.op not in _ROUNDS or node in inside or not any(map(is_inexact, operands)):
+        rounds = node.op in (SUMS if only_terms else _ROUNDS)
+        if not rounds or node in inside or not any(map(is_inexact, operands)):
             return None
         results = node(*(map(perturb, operands) if node.op in _ROUNDS_INSIDE else operands))
+        if only_terms:
+            return results
         return (
             list(map(perturb, results)) if isinstance(results, list | tuple) else perturb(results)
         )

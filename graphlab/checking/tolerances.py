@@ -13,7 +13,7 @@ from graphlab.analysis.arrays import is_float
 from graphlab.checking import samples
 from graphlab.checking.differences import Array, default_rtol, gaps, is_inexact, largest, widened
 from graphlab.checking.observing import Observed, has_op
-from graphlab.checking.rounding import with_errors
+from graphlab.checking.rounding import SUMS, with_errors
 from graphlab.checking.samples import Trial
 from graphlab.graph import compat
 
@@ -23,6 +23,7 @@ Rerun = Callable[..., Sequence[Array] | None]
 _SPREAD_FACTOR = 3
 _NUDGES, _PERTURBED_RUNS = 8, 24
 _NOISE_FACTOR = 8
+_STEPS_IN_A_TERM = 4
 _LARGER_NUDGES = (4, 16, 64)
 _LARGEST_JUMP = 1e-2
 _JUMPS = frozenset({"select_and_scatter_add", "gt", "ge", "lt", "le", "eq", "argmax", "argmin"})
@@ -67,14 +68,15 @@ class Tolerance:
             if _beyond(found, floors) and self.rtol is None:
                 noise = self._noise(trial.args, expected)
                 floors = {i: floor + noise[i] for i, floor in floors.items()}
-            if beyond := _beyond(found, floors):
+            if beyond := self._unless_cancelled(trial, expected, _beyond(found, floors)):
                 return beyond
+            found = _left({i: each.where(each.excess <= floors[i]) for i, each in found.items()})
         # Errors in the inputs explain most, and need nothing compiled.
         found = _unexplained(found, expected, self._nudged_runs(trial.args), floors)
         if found and not trial.typical:
             found = self._unless_dropped(trial, expected, found)
         limits = dict.fromkeys(found, math.inf)
-        return _unexplained(found, expected, self._perturbed_runs(trial.args), limits)
+        return _unexplained(found, expected, self._runs(self._perturbed, trial.args), limits)
 
     def is_erratic(self, trial: Trial, want: Array, index: int, wrong: Suspects) -> bool:
         """Whether the original's own runs stray from each other as often and as far as `wrong`.
@@ -82,7 +84,7 @@ class Tolerance:
         In a chaotic recurrence, any run has elements that are unlike those of all the other runs.
         """
         largest_move, second = np.zeros(want.shape), np.zeros(want.shape)
-        for values in filter(None, self._perturbed_runs(trial.args)):
+        for values in filter(None, self._runs(self._perturbed, trial.args)):
             moved = np.nan_to_num(gaps(want, values[index]), posinf=0.0)
             second = np.maximum(second, np.minimum(largest_move, moved))
             largest_move = np.maximum(largest_move, moved)
@@ -136,10 +138,32 @@ class Tolerance:
     def _perturbed(self) -> Observed:
         return Observed(self.original.graph, edit=functools.partial(with_errors, self._error_size))
 
-    def _perturbed_runs(self, args: Sequence[Any]) -> Iterator[Sequence[Array] | None]:
+    def _runs(self, perturbed: Observed, args: Sequence[Any]) -> Iterator[Sequence[Array] | None]:
         rng = np.random.default_rng(self.seed)
         for seed in rng.integers(2**32, size=_PERTURBED_RUNS, dtype=np.uint32):
-            yield self.rerun(self._perturbed, args, [seed])
+            yield self.rerun(perturbed, args, [seed])
+
+    @functools.cached_property
+    def _reordered(self) -> Observed:
+        def size(dtype: Any) -> float:  # A sum of narrower floats is taken in float32.
+            return _STEPS_IN_A_TERM * min(float(jnp.finfo(dtype).eps), float(np.finfo("f").eps))
+
+        edit = functools.partial(with_errors, size, only_terms=True)
+        return Observed(self.original.graph, edit=edit)
+
+    def _unless_cancelled(
+        self, trial: Trial, expected: Sequence[Array], found: dict[int, Suspects]
+    ) -> dict[int, Suspects]:
+        """A sum that is zero on paper is all rounding, which a program may magnify, as Adam does.
+
+        Only the elements that such a sum reaches are excused, each by as much as it moves.
+        """
+        if self.rtol is not None or not all(is_inexact(expected[i]) for i in found):
+            return found
+        if not found or not has_op(self.original.graph, *SUMS):
+            return found
+        runs = self._runs(self._reordered, trial.args)
+        return _unexplained(found, expected, runs, dict.fromkeys(found, math.inf))
 
     def _noise(self, args: Sequence[Any], expected: Sequence[Array]) -> list[float]:
         """How far each value as a whole moves when the inputs move by a rounding step."""

@@ -94,3 +94,17 @@ def test_a_variance_that_cancels_is_caught():
 def test_a_negative_tolerance_is_refused():
     with pytest.raises(ValueError, match="rtol is a number from 0"):
         verify(jnp.sin, jnp.sin, X, rtol=float("nan"))
+
+
+def test_adams_step_for_a_gradient_that_is_zero_on_paper_raises_no_alarm_and_hides_no_fault():
+    def step(terms, order=slice(None), rate=1e-3):
+        gradient = terms[order].sum(0)
+        return 0.01 - rate * gradient / (jnp.abs(gradient) + 1e-8)
+
+    terms = normal(256, 32) / 256
+    terms = terms.at[:, 1:].add(-terms[:, 1:].mean(0))
+    only_these = {"fresh": False, "special": False}
+    shuffled = np.random.default_rng(0).permutation(256)
+    assert verify(step, lambda x: step(x, shuffled), terms, **only_these).max_error > 1e-4
+    with pytest.raises(VerificationError, match=r"at \[0\].*\(1 of 32"):
+        verify(step, lambda x: step(x, shuffled, 1.01e-3), terms, **only_these)
