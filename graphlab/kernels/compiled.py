@@ -21,7 +21,10 @@ from graphlab.targets import Machine
 
 
 class Kernel:
-    """The schedule of a graph for a machine. `seconds` is the cost model's estimate of a call."""
+    """The schedule of a graph for a machine. `seconds` is the cost model's estimate of a call.
+
+    `aliases` maps each operand that is updated in place to the result that it becomes.
+    """
 
     def __init__(
         self, graph: Graph, machine: Machine, overwritten: Sequence[tuple[int, int]] = ()
@@ -30,6 +33,9 @@ class Kernel:
         with expressions.apart():
             program, self.constants = lower(graph, machine, overwritten)
             self.statements, self.seconds = schedule(program, machine, overwritten)
+        # These are taken from the unscheduled program: of a plain copy, nothing may be left.
+        results = (b for statement in program for b in statement.writes if b.result is not None)
+        self.aliases = {b.operand: b.result for b in results if b.operand is not None}
         self.passed = passed_constants(self.statements, len(graph.inputs) + len(self.constants))
         self.memory = plan_memory(self.statements, machine.cores)
 
@@ -62,12 +68,6 @@ class Kernel:
         scratch = jax.ShapeDtypeStruct((self.scratch_bytes // ALIGNMENT or 1, ALIGNMENT), np.uint8)
         return [*map(_plain_type, self.graph.outputs), scratch]
 
-    @property
-    def aliases(self) -> dict[int, int]:
-        """The operands that are updated in place, and the results that they become."""
-        pairs = ((buffer.operand, buffer.result) for buffer in count_uses(self.statements))
-        return {operand: result for operand, result in pairs if None not in (operand, result)}  # type: ignore[misc]
-
     def operands(self, inputs: Sequence[Any]) -> list[Any]:
         arrays = zip(
             [*inputs, *(c.data for c in self.constants)],
@@ -75,7 +75,7 @@ class Kernel:
             strict=True,
         )
         plain = [jax.random.key_data(x) if is_key(value.dtype) else x for x, value in arrays]
-        read = {buffer.operand for buffer in count_uses(self.statements)}
+        read = {buffer.operand for buffer in count_uses(self.statements)} | self.aliases.keys()
         plain = [x if at in read else np.uint8(0) for at, x in enumerate(plain)]
         return [*plain, *map(as_operand, self.passed)]
 

@@ -188,6 +188,10 @@ def _compiled(primitive, params):
     return jax.jit(run, compiler_options=compat.QUICK_CPU_COMPILATION | compat.KEEPING_NANS)
 
 
+def _frozen(value):
+    return tuple(map(_frozen, value)) if type(value) in (list, tuple) else value
+
+
 def apply(eqn, xs):
     """The results of an equation that is not control flow."""
     name = eqn.primitive.name
@@ -203,6 +207,6 @@ def apply(eqn, xs):
         ):
             xs = [x.astype(var.aval.dtype) for x, var in zip(xs, eqn.invars, strict=True)]
         with jax.enable_x64(True):
-            ys = _compiled(eqn.primitive, tuple(eqn.params.items()))(*xs)
+            ys = _compiled(eqn.primitive, _frozen([*eqn.params.items()]))(*xs)
     ys = ys if eqn.primitive.multiple_results else [ys]
     return [widened(y, var.aval.dtype) for y, var in zip(ys, eqn.outvars, strict=True)]

@@ -8,7 +8,7 @@ import pytest
 
 import graphlab
 from graphlab import targets
-from tests.kernels.support import machine, needs_kernels
+from tests.kernels.support import as_kernel, machine, needs_kernels
 from tests.support import assert_close, normal
 
 pytestmark = needs_kernels
@@ -66,3 +66,15 @@ def test_a_kernel_in_xlas_loop_updates_its_carry():
     fast = graphlab.optimize(decay, pipeline=FORCED.without("loop_as_kernel"))
     assert [len(kernel.aliases) > 0 for kernel in graphlab.run_of(fast, x).kernels] == [True]
     assert_close(decay(x), fast(x), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: jax.lax.scan(lambda c, _: (jnp.tanh(c), c.sum()), x, length=0)[0],
+        lambda x: jax.lax.dynamic_update_slice(x, x[:0], (1, 0)),
+    ],
+)
+def test_an_update_that_changes_nothing_still_returns_its_operand(fn):
+    x = normal(64, 64)
+    np.testing.assert_array_equal(as_kernel(lambda x, y: (fn(x), y + 1), x, x)[0], x)

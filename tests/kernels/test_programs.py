@@ -2,6 +2,7 @@
 
 import re
 
+import jax
 import jax.numpy as jnp
 import pytest
 
@@ -45,3 +46,14 @@ def test_factors_that_cancel_their_neighbours_do_not_overflow(shape, axis):
     x = jnp.resize(jnp.array([2.0**70, 2.0**-70]), shape)
     for on in "host", "tiled":
         assert (as_kernel(lambda x: x.prod(axis), x, on=on) == 1).all()
+
+
+@pytest.mark.parametrize("length", [3, 5, 7, 15])
+def test_an_offset_leaks_into_no_other_frequency(length):
+    spectrum = as_kernel(jnp.fft.fft, jnp.full((2, length), 1234.567 + 890.123j))
+    assert not spectrum[:, 1:].any()
+
+
+def test_special_values_spoil_what_they_do_in_xla():
+    agrees(jnp.linalg.qr, normal(2, 3, 3).at[1, 2, 1].set(jnp.nan))
+    agrees(jnp.exp, jax.lax.complex(jnp.full(3, -jnp.inf), jnp.array([jnp.inf, jnp.nan, 1])))

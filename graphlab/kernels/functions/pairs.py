@@ -75,4 +75,5 @@ def exp(x: Pair) -> Pair:
         select(_is_infinite(whole), half * wave * half, whole * wave)
         for wave in (trigonometric.cos(x.imag), trigonometric.sin(x.imag))
     )
-    return Pair(real, select(equal(x.imag, 0), 0, imag))
+    vanishes = equal(x.real, -math.inf)  # Whatever the angle, as in C99.
+    return Pair(select(vanishes, 0, real), select(vanishes | equal(x.imag, 0), 0, imag))

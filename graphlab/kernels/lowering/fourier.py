@@ -43,16 +43,31 @@ def _turned(z: Pair, turns: float) -> Pair:
     return pairs.multiply(z, Pair(ex.like(z.real, root.real), ex.like(z.real, root.imag)))
 
 
+def _weighted_sum(values: Sequence[Pair], weights: Sequence[float]) -> Pair:
+    terms = (Pair(z.real * w, z.imag * w) for z, w in zip(values, weights, strict=True))
+    return functools.reduce(pairs.add, terms)
+
+
+def _odd_butterfly(values: Sequence[Pair], sign: int) -> list[Pair]:
+    """Only differences are multiplied, so that a common offset leaks into no other frequency."""
+    n, first = len(values), values[0]
+    half = range(1, (n + 1) // 2)
+    sums = [pairs.add(*(pairs.subtract(values[at], first) for at in (q, -q))) for q in half]
+    differences = [pairs.subtract(values[q], values[-q]) for q in half]
+    spectrum = [functools.reduce(pairs.add, values)] * n
+    for p in half:
+        angles = [2 * math.pi * sign * p * q / n for q in half]
+        even = _weighted_sum(sums, list(map(math.cos, angles)))
+        odd = _turned(_weighted_sum(differences, list(map(math.sin, angles))), 1 / 4)
+        spectrum[p], spectrum[-p] = pairs.add(even, odd), pairs.subtract(even, odd)
+    return spectrum
+
+
 def _butterfly(values: Sequence[Pair], sign: int) -> list[Pair]:
     """The transform of a few values."""
     n = len(values)
     if n % 2:
-        return [
-            functools.reduce(
-                pairs.add, (_turned(z, sign * p * q / n) for q, z in enumerate(values))
-            )
-            for p in range(n)
-        ]
+        return _odd_butterfly(values, sign)
     even, odd = _butterfly(values[::2], sign), _butterfly(values[1::2], sign)
     halves = [(even[p], _turned(odd[p], sign * p / n)) for p in range(n // 2)]
     return [combine(*half) for combine in (pairs.add, pairs.subtract) for half in halves]

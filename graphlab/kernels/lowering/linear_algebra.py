@@ -60,10 +60,10 @@ def _for_all(writer: Writer, batch: Shape, extents: Shape, test: Callable[..., E
 
 @lowers("cholesky", when=_is_small)
 def _cholesky(writer: Writer, node: Node, a: Tensor) -> Tensor:
-    """Like LAPACK, it reads the lower triangle, and gives only NaN if that is not definite."""
+    """Like LAPACK, it changes only the lower triangle; it gives NaN if that is not definite."""
     *batch, n, _ = a.shape
     a, dtype = writer.shared(a), node.output.dtype
-    factor = writer.copy(filled(a.shape, ex.const(0, dtype)))
+    factor = writer.copy(a)
     remainders = writer.new((*batch, n), [dtype])
     sound = writer.copy(filled(batch, ex.const(True, BOOL)))
     *b, i = at = point(remainders.shape)
@@ -79,12 +79,14 @@ def _cholesky(writer: Writer, node: Node, a: Tensor) -> Tensor:
         survives = _survives(pivot, a.read((*b, j, j)), n)
         root = writer.compute(tuple(batch), lambda _: sqrt(pivot)).read(tuple(b))
         writer.update(tuple(b), stores(sound, b, sound.read(tuple(b)) & survives))
-        value = select(i > j, remainders.read(at) * (1 / root), select(i < j, 0, root))
+        value = select(
+            i > j, remainders.read(at) * (1 / root), select(i < j, a.read((*b, i, j)), root)
+        )
         writer.update(at, stores(factor, (*b, i, j), value))
     row, column = point((n, n), "c")
     potrf = _routine("potrf", Array((row, column), dtype), Array((), I32), uplo="L")
     entry, failure = potrf(a.read(to := (*b, row, column)))
-    entry = select(equal(failure, 0), select(row < column, 0, entry), math.nan)
+    entry = select(equal(failure, 0), entry, math.nan)
     writer.update(tuple(b), stores(factor, to, entry, mask=~sound.read(tuple(b))))
     return factor
 

@@ -78,21 +78,20 @@ def _factorise(writer: Writer, node: Node, matrix: Tensor) -> list[Tensor]:
 
 
 def _times_q(writer: Writer, x: Tensor, vectors: Tensor, taus: Tensor, transpose: bool) -> Tensor:
-    vectors, taus, x, count = (
-        writer.shared(vectors),
-        writer.shared(taus),
-        writer.copy(x),
-        taus.shape[-1],
-    )
-    with writer.loop(count) as step:
+    vectors, taus, x = writer.shared(vectors), writer.shared(taus), writer.copy(x)
+    with writer.loop(count := taus.shape[-1]) as step:
         _reflect(writer, x, vectors, taus, step if transpose else count - 1 - step, 0)
     return x
 
 
 @lowers("householder_product", when=_is_small)
 def _q(writer: Writer, node: Node, vectors: Tensor, taus: Tensor) -> Tensor:
+    """A reflection skips the columns before its own, which a NaN in it therefore cannot spoil."""
     identity = Tensor(vectors.shape, lambda at: ex.convert(equal(*at[-2:]), node.output.dtype))
-    return _times_q(writer, identity, vectors, taus, transpose=False)
+    vectors, taus, q = writer.shared(vectors), writer.shared(taus), writer.copy(identity)
+    with writer.loop(count := taus.shape[-1]) as step:
+        _reflect(writer, q, vectors, taus, count - 1 - step, count - 1 - step)
+    return q
 
 
 @lowers("ormqr", when=_is_small)
