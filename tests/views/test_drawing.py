@@ -102,6 +102,12 @@ def test_a_fused_op_stands_in_the_scope_of_its_result():
     assert titles(draw(fused, expand="both")) == ["sin", "cos", "exp"]
 
 
+def test_a_fused_op_with_a_product_stands_in_that_products_layer():
+    graph = graph_of(lambda x: jax.nn.relu(jax.named_scope("dense")(jnp.dot)(x, x.T)))
+    fused = graphlab.stages([graphlab.O1, graphlab.passes.fuse])(graph)
+    assert draw(fused).closed == ("dense/linear_relu",)
+
+
 def test_a_real_profile_is_placed_on_the_optimised_graph():
     def model(x):
         with jax.named_scope("outer"), jax.named_scope("dense"):

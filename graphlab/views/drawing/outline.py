@@ -118,9 +118,14 @@ def _join(outer: str, inner: str) -> str:
     return f"{outer}/{inner}" if outer and inner else outer or inner
 
 
+def _has_product(node: Node) -> bool:
+    return node.op in ops.PRODUCTS or any(_has_product(n) for b in node.bodies for n in b.nodes)
+
+
 def _home(node: Node) -> str:
-    """A fused op may draw on several scopes, and belongs to that of its last node."""
+    """A fused op may draw on several scopes, and belongs to that of its last product or node."""
     inside = node.bodies[0].nodes if _reads_as_one(node) else ()
+    inside = tuple(inner for inner in inside if _has_product(inner)) or inside
     own = "/".join(scopes.names(node.source_info.name_stack))
     return _join(own, _home(inside[-1])) if inside else own
 
