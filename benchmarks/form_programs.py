@@ -11,18 +11,10 @@ from jax import lax
 Shape = tuple[int, ...]
 
 
-def _weights(*shape: int) -> Any:
-    return np.random.default_rng(0).standard_normal(shape, np.float32) / np.float32(shape[-1])
-
-
 def _conv(x: Any, w: Any) -> Any:
     numbers, groups = ("NHWC", "HWIO", "NHWC"), x.shape[-1] // w.shape[2]
     y = lax.conv_general_dilated(x, w, (1, 1), "SAME", None, None, numbers, groups)
     return jax.nn.relu(y)
-
-
-def _upsample(x: Any, w: Any) -> Any:
-    return jax.nn.relu(lax.conv_transpose(x, w, (2, 2), "VALID"))
 
 
 def _pool(x: Any) -> Any:
@@ -59,13 +51,23 @@ def _flow(u: Any, w: Any, h: Any) -> Any:
     return lax.fori_loop(0, 64, lambda _, h: h + field(h) / 64, h)
 
 
+def _laplacian_loss(w: Any, points: Any) -> Any:
+    curvature = jax.hessian(lambda p: jnp.tanh(jnp.tanh(p @ w[:3]) @ w).sum())
+    return (jax.vmap(lambda p: jnp.trace(curvature(p)))(points) ** 2).mean()
+
+
+def _pooled_block(x: Any, w: Any) -> Any:
+    return jax.nn.gelu(x + _conv(x, w)).mean((1, 2))
+
+
+def _decode(x: Any, *weights: Any) -> Any:
+    for w in weights:
+        x = jnp.tanh(x @ w)
+    return x
+
+
 def _noise(x: Any) -> Any:
     return x + jax.random.uniform(jax.random.key(x[0, 0].astype(int)), x.shape)
-
-
-def _dense(*shape: int) -> Callable[..., Any]:
-    w = _weights(*shape)
-    return lambda x: jax.nn.relu(x @ w)
 
 
 _HEADS = [(1, 1024, 8, 32)] * 3
@@ -74,26 +76,21 @@ PROGRAMS: dict[str, tuple[Callable[..., Any], list[Shape]]] = {
     "narrow_conv": (_conv, [(4, 128, 128, 3), (3, 3, 3, 8)]),
     "pointwise_conv": (_conv, [(1, 7, 7, 1024), (1, 1, 1024, 512)]),
     "grouped_conv": (_conv, [(1, 14, 14, 512), (3, 3, 16, 512)]),
-    "transposed_conv": (_upsample, [(1, 32, 32, 128), (2, 2, 128, 64)]),
     "dense_conv": (_conv, [(1, 7, 7, 512), (3, 3, 512, 512)]),
     "kernel_gradient": (_gradient(_conv, 1), [(8, 16, 16, 64), (3, 3, 1, 64)]),
     "pool": (_pool, [(1, 112, 112, 64)]),
     "pool_gradient": (_gradient(_pool, 0), [(1, 56, 56, 64)]),
     "blocked_attention": (_attend, _HEADS),
     "attention_gradient": (_gradient(_attend, 0, 1, 2), _HEADS),
-    "matrix_vector_product": (lambda x, w: jnp.tanh(x @ w), [(1, 2048), (2048, 2048)]),
-    "few_row_product": (_dense(2048, 1024), [(8, 2048)]),
+    "matrix_vector_product": (_decode, [(1, 768), *[(768, 3072), (3072, 768)] * 4]),
     "interleaved_product": (
         lambda q, cache: jnp.einsum("hd,shd->hs", q, cache),
         [(8, 64), (2048, 8, 64)],
     ),
-    "leading_contraction": (
-        lambda x, y: jnp.einsum("bti,btj->ij", x, y),
-        [(3, 2048, 64), (3, 2048, 64)],
-    ),
-    "thin_product": (lambda a, v: jnp.einsum("bij,bj->bi", a, v), [(8192, 3, 3), (8192, 3)]),
-    "short_sum": (lambda x, y: (x * jnp.tanh(y)).sum(1), [(2048, 3, 64), (2048, 1, 64)]),
-    "folded_sum": (lambda x, b: jax.nn.gelu(x + b).mean((1, 2)), [(8, 32, 32, 64), (64,)]),
+    "leading_contraction": (jax.grad(_laplacian_loss), [(64, 64), (2048, 3)]),
+    "thin_product": (lambda c, k: jnp.einsum("bs,bsi->bi", c, k), [(4096, 7), (4096, 7, 3)]),
+    "short_sum": (jax.grad(_laplacian_loss), [(64, 64), (1024, 3)]),
+    "folded_sum": (_pooled_block, [(8, 32, 32, 64), (5, 5, 1, 64)]),
     "short_axes": (_forces, [(1024, 3)]),
     "tiny_lu": (lambda a: jnp.linalg.det(_positive(a)), [(4096, 4, 4)]),
     "tiny_cholesky": (lambda a: jnp.linalg.cholesky(_positive(a)), [(4096, 3, 3)]),

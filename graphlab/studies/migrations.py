@@ -11,11 +11,11 @@ RENAMED: Mapping[str, str] = {
 }
 
 RETIRED = frozenset(
-    """carry_transposed cheap_atan2 cheap_erfc cheap_sine fixed_update fuse_steps fused_roll
-    join_loop_weights mixed_sum partial_sort regroup running_total store_gates
-    stored_search wide_triangular_solve widened_product""".split()
+    """carry_transposed cheap_atan2 cheap_erfc cheap_sine few_row_product fixed_update fuse_steps
+    fused_roll join_loop_weights mixed_sum partial_sort regroup running_total store_gates
+    stored_search transposed_conv wide_triangular_solve widened_product""".split()
 )
-"""Their work is no longer done, so a file that runs, drops or chooses for one is not affected."""
+"""Their work is gone, so a file that runs, drops or chooses for one loads without it."""
 
 SPLIT_OFF: Mapping[str, str] = {
     "linear_relu": "linear_activation",

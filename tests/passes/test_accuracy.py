@@ -221,7 +221,6 @@ def depthwise(x):
 PRODUCTS = {
     "order_products": (lambda a: a @ a.T @ a[:, 0], (64, 64)),
     "matmul_scale": (lambda a: (a / 16) @ a[:, :4], (64, 64)),
-    "few_row_product": (lambda a: a[:8] @ a.T, (1024, 512)),
     "thin_product": (lambda a: a @ a, (32, 4, 4, 4, 4)),
     "blocked_attention": (attention, (128, 2, 8)),
     "diagonal_of_product": (lambda a: jnp.trace(a @ a), (64, 64)),

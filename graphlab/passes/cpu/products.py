@@ -25,7 +25,6 @@ from graphlab.rewriting import (
     NO_MATCH,
     Decline,
     Op,
-    Operand,
     alternatives,
     rewrite,
     with_derivative_of,
@@ -146,57 +145,6 @@ def matrix_vector_product(product: Node) -> str | Decline:
     return "halves"
 
 
-def _has_few_rows(product: Node, a: Operand, b: Operand) -> Decline | None:
-    roles = _roles(product)
-    if not roles or roles.batch or not (roles.rows and roles.summed) or roles.side == 0:
-        return NO_MATCH
-    return (
-        None if size_of(roles.rows) <= min(4 * _FEW_ROWS, size_of(roles.columns) // 4) else NO_MATCH
-    )
-
-
-def _matrix_first(a: jax.Array, b: jax.Array, product: Node) -> jax.Array:
-    roles = _Roles(product)
-    small, large = roles.named(a, b)
-    matrix = large.along(roles.columns + roles.summed).reshape(size_of(roles.columns), -1)
-    rows = small.along(roles.rows + roles.summed).reshape(size_of(roles.rows), -1)
-    result = lax.dot_general(matrix, rows, (((1,), (1,)), ((), ())), **arithmetic(product))
-    # Without the barrier XLA would fold the transpose below by swapping the operands back.
-    return roles.restore(lax.optimization_barrier(result), roles.columns + roles.rows)
-
-
-def _matrix_transposed(a: jax.Array, b: jax.Array, product: Node) -> jax.Array:
-    roles = _Roles(product)
-    small, large = roles.named(a, b)
-    order = roles.columns + roles.summed
-    result = small.dot(
-        NamedArray(large.along(order), order), axes_in(roles.result), **arithmetic(product)
-    )
-    return result.laid_out(roles.result)
-
-
-_FEW_ROW_FORMS = {"matrix_first": _matrix_first, "transposed": _matrix_transposed}
-
-
-@alternatives(_PRODUCT, _FEW_ROW_FORMS, where=_has_few_rows, **_ON_CPU)
-def few_row_product(product: Node, b: Operand) -> str | Decline:
-    """x @ w is (w.T @ x.T).T for a few rows x: XLA repacks its right operand on every call.
-
-    A constant w is transposed once, ahead of time. Results move by rounding.
-    """
-    roles = _Roles(product)
-    rows, stored_transposed = size_of(roles.rows), roles.stored == roles.columns + roles.summed
-    if fits_cache(b.value.nbytes):
-        return NO_MATCH
-    if not 4 <= rows <= 2 * _FEW_ROWS or b.dtype == jnp.bfloat16:
-        return Decline("repacking the matrix costs little at these sizes")
-    if not b.is_constant and not stored_transposed:
-        return Decline("the matrix is not a constant, so it cannot be transposed ahead of time")
-    if rows <= _FEW_ROWS:
-        return "matrix_first"
-    return Decline("the matrix is stored transposed already") if stored_transposed else "transposed"
-
-
 def _heads_lie_inside(product: Node) -> Any:
     """For a large operand stored as [outer batch, length, heads, depth]: those four."""
     roles = _roles(product)
@@ -279,7 +227,7 @@ def leading_contraction(product: Node) -> str | Decline:
 
 
 cpu_products = rewrite(
-    [interleaved_product, matrix_vector_product, few_row_product, leading_contraction],
+    [interleaved_product, matrix_vector_product, leading_contraction],
     name="cpu_products",
     enter=is_programs_own,
 )

@@ -11,6 +11,7 @@ import jax
 from jax import lax
 
 from graphlab.analysis.arrays import is_plain, is_wide_float
+from graphlab.analysis.payoff import target_cpu
 from graphlab.analysis.products import product_sizes
 from graphlab.analysis.sizes import expected
 from graphlab.analysis.views import elementwise_producers
@@ -99,7 +100,12 @@ def folded_sum(reduction: Node, last: bool, match: Match) -> str | Decline:
     if expected(x.size) < MOST_TERMS * xla_cpu.SMALLEST_LIBRARY_CALL:
         return NO_MATCH
     if _is_pairwise(match.graph, x):
-        return "folded"
+        cached = expected(x.nbytes) <= target_cpu().l3_bytes
+        return (
+            Decline("XLA's own reduction is faster on pairs that fit the cache")
+            if cached
+            else "folded"
+        )
     if last or not elementwise_producers(match.graph, x):
         return NO_MATCH
     if len(match.graph.users(x)) > 1:

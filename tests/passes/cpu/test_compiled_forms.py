@@ -36,7 +36,7 @@ def runs_each_tap_once(compiled):
     return lacks(r" convolution\(")(compiled) and scratch_below(3 * image)(compiled)
 
 
-CONVOLUTIONS = "pointwise_conv", "grouped_conv", "transposed_conv", "dense_conv", "kernel_gradient"
+CONVOLUTIONS = "pointwise_conv", "grouped_conv", "dense_conv", "kernel_gradient"
 WORKS = {
     **dict.fromkeys(("depthwise_conv", "narrow_conv"), runs_each_tap_once),
     **dict.fromkeys(CONVOLUTIONS, lacks(r" convolution\(")),
@@ -46,11 +46,10 @@ WORKS = {
     "blocked_attention": scratch_below(24 * MIB),
     "attention_gradient": scratch_below(48 * MIB),
     "matrix_vector_product": has(r"lhs_batch_dims=\{0\}"),
-    "few_row_product": has(r"f32\[1024,8\]\S* dot\("),
     "interleaved_product": scratch_below(2 * MIB),
-    "leading_contraction": scratch_below(MIB),
+    "leading_contraction": lacks(r"f32\[64,(3,2048|2048,3)\]"),
     "thin_product": lacks(r" (dot|reduce)\("),
-    "short_sum": lacks(r" reduce\("),
+    "short_sum": lacks(r"f32\[1024,64\]\S* reduce\("),
     "folded_sum": has(r"f32\[8,4,(1,)?32,64\]\S* add\("),
     "short_axes": lacks(r"f32\[1024,1024,3\]"),
     "integer_sort": has(r"s32\[16,4096\]\S* sort\("),
@@ -83,8 +82,7 @@ def test_every_cpu_form_has_a_program():
 @pytest.mark.parametrize(
     ("name", "shapes"),
     [
-        ("folded_sum", [(2, 32, 32, 64), (64,)]),
-        ("short_sum", [(32, 3, 64), (32, 1, 64)]),
+        ("folded_sum", [(2, 32, 32, 64), (3, 3, 1, 64)]),
         ("dense_conv", [(1, 4, 4, 32), (3, 3, 32, 256)]),
         ("grouped_conv", [(2, 5, 5, 16), (3, 3, 8, 16)]),
         ("blocked_attention", [(2, 64, 2, 8)] * 3),
@@ -108,3 +106,11 @@ def test_a_form_that_copies_the_image_serves_no_larger_batch_than_the_examples()
     many = jax.ShapeDtypeStruct((64, *image[1:]), np.float32)
     assert WORKS["dense_conv"](call.lower(*specs).compile())
     assert lacks(r" dot\(")(call.lower(many, specs[1]).compile())
+
+
+def test_a_short_sum_is_unrolled_with_a_symbolic_batch():
+    shipped = graphlab.export(
+        lambda x: x.sum(1), normal(32, 3, 64), platform="cpu", symbolic_batch=True
+    )
+    assert "short_sum" in shipped.run.hits
+    assert_close(normal(5, 3, 64).sum(1), shipped(normal(5, 3, 64)))

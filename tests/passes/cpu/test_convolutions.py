@@ -48,12 +48,6 @@ CASES = {
     "few channels": ("narrow_conv", (1, 9, 9, 2), (2, 2, 2, 5), {}),
     "small groups": ("narrow_conv", (1, 9, 9, 6), (1, 2, 2, 9), {"groups": 3}),
     "groups": ("grouped_conv", (2, 5, 6, 16), (2, 3, 8, 6), {"groups": 2, "rhs_dilation": (2, 1)}),
-    "upsampling": (
-        "transposed_conv",
-        (2, 3, 4, 5),
-        (2, 3, 5, 8),
-        {"padding": [(1, 1), (2, 2)], "lhs_dilation": (2, 3)},
-    ),
     "1x1": ("pointwise_conv", (2, 5, 6, 7), (1, 1, 7, 3), {"strides": (2, 2)}),
     "3-D": ("dense_conv", (2, 4, 5, 3, 12), (2, 2, 3, 12, 9), {"strides": (2, 1, 1)}),
     "tiny image": ("dense_conv", (1, 3, 4, 32), (2, 2, 32, 256), {}),
@@ -71,7 +65,7 @@ def test_each_kind_keeps_its_values_and_spoils_the_same_outputs(case):
         assert_close([before(*args)], after(*args))
 
 
-@pytest.mark.parametrize("case", ["multiplier", "few channels", "1x1", "upsampling"])
+@pytest.mark.parametrize("case", ["multiplier", "few channels", "1x1"])
 def test_gradients_agree(case):
     _, image, kernel, options = CASES[case]
     assert check(once(), functools.partial(conv, **options), normal(*image), normal(*kernel)).hits
@@ -157,7 +151,6 @@ def test_the_batch_may_be_symbolic():
     ("x", "w", "options", "reason"),
     [
         (normal(1, 16, 16, 128), normal(3, 3, 128, 128), {}, "as fast"),
-        (normal(1, 9, 9, 2), normal(3, 3, 2, 2), HOLES, "as fast"),
         (normal(1, 6, 4) * 1j, normal(3, 1, 4) * 1j, {"groups": 4}, "real floats"),
     ],
 )
@@ -165,6 +158,11 @@ def test_near_misses_are_left_alone(x, w, options, reason):
     run = run_on(once(), functools.partial(conv, **options), x, w)
     assert not run.hits
     assert reason in run.declined[0].reason
+
+
+def test_a_transposed_convolution_is_left_to_xla_which_skips_its_holes():
+    x, w = normal(1, 9, 9, 2), normal(3, 3, 2, 2)
+    assert not run_on(once(), functools.partial(conv, **HOLES), x, w).hits
 
 
 def test_no_cpu_form_is_chosen_for_a_gpu():

@@ -44,21 +44,6 @@ def test_a_batch_of_vectors_gets_the_plain_product():
     assert_close(normal(3, 520) @ W, batched(normal(3, 520)))
 
 
-@pytest.mark.parametrize("rows", [4, 25])
-def test_a_constant_matrix_is_transposed_ahead_of_time(rows):
-    run = check(graphlab.O3.without("compile_kernels"), lambda x: x @ W, normal(2, rows, 520))
-    assert run.hits["few_row_product"] == 1
-    assert all(x.size < W.size for node in run.graph.walk() for x in node.outputs)
-    assert "few_row_product" not in graphlab.O3.run(run.jaxpr, device="cpu").hits
-
-
-def test_a_matrix_that_is_passed_in_must_be_stored_transposed():
-    stored = check(PRODUCTS, lambda x, w: jnp.einsum("rk,nk->rn", x, w), normal(4, 512), W)
-    assert stored.hits == {"few_row_product": 1}
-    (note,) = run_on(PRODUCTS, jnp.matmul, normal(4, 520), W).declined
-    assert "not a constant" in note.reason
-
-
 @pytest.mark.parametrize(
     ("spec", "shape"),
     [("bhgd,bshd->bhgs", (2, 3, 2, 16)), ("bhs,bshd->bhd", (2, 3, 2800))],

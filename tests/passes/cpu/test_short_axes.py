@@ -160,7 +160,9 @@ REDUCTIONS = [
 
 @pytest.mark.parametrize(("name", "fn"), REDUCTIONS)
 def test_reductions_and_thin_products(name, fn):
-    local = SMALL.without("short_axes")
+    local = SMALL.without("short_axes").choosing(
+        {"folded_sum": "folded"} if name == "folded_sum" else {}
+    )
     assert check(local, fn, WIDE).hits[name] == 1
     check(local, fn, WIDE.at[7, 1].set(np.nan).at[90, 2].set(-np.inf), grad=False)
 
@@ -172,6 +174,7 @@ def test_reductions_and_thin_products(name, fn):
         lambda x: x.reshape(-1, 4).max(1),
         lambda x: jnp.tanh(x).sum(1),
         lambda x: jnp.tanh(x[:1021]).sum(0),
+        lambda x: jnp.exp(x[:, 0] - x[:300, 1, None]).sum(1),
         lambda x: x @ x[:64],
         lambda x: x.astype(jnp.float16)[:, :3] @ x.astype(jnp.float16)[:3],
     ],

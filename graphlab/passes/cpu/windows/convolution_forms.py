@@ -104,18 +104,6 @@ def product_first(conv: Convolution, x: jax.Array, w: jax.Array) -> jax.Array:
     return conv.result(combine(lax.add, terms), "g n * o")
 
 
-def upsampled(conv: Convolution, x: jax.Array, w: jax.Array) -> jax.Array:
-    """A transposed convolution that turns each pixel into a block of its own, as one product.
-
-    The holes are skipped, as in XLA's kernel.
-    """
-    rank = len(conv.window)
-    w = lax.rev(conv.kernel(w, "i * o"), range(1, 1 + rank))
-    blocks = jnp.tensordot(conv.image(x, "n * i"), w, 1, precision=conv.precision)
-    paired = [axis for pixel in range(1, 1 + rank) for axis in (pixel, pixel + rank)]
-    return conv.result(blocks.transpose(0, *paired, -1), "n * o")
-
-
 def long_rows(conv: Convolution, x: jax.Array, w: jax.Array, strips: int) -> jax.Array:
     """A 2-D convolution of one wide image, in which those of the batch are interleaved by column.
 

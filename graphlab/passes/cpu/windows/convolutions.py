@@ -33,13 +33,13 @@ TOO_LARGE = Decline("a rearranged copy of the image would take too much memory")
 FAST_ENOUGH = Decline("XLA's own kernel is as fast for these sizes")
 
 
-def _kind(conv: Convolution) -> str:
-    """The name of the one rule that is in charge of `conv`."""
+def _kind(conv: Convolution) -> str | None:
+    """The name of the one rule that is in charge of `conv`, if any is."""
     terms = conv.i * taps(conv.window)
     if conv.is_kernel_gradient:
         return "kernel_gradient"
     if conv.has_holes and conv.g == 1 and len(conv.window) < 3:
-        return "transposed_conv"  # Only here does XLA skip the holes instead of weighing them.
+        return None  # Only here does XLA skip the holes instead of weighing them.
     if conv.i == 1 and (conv.g > 1 or conv.o == 1):
         return "depthwise_conv"
     if conv.g == 1 and taps(conv.window) == 1:
@@ -184,19 +184,6 @@ def grouped_conv(sized: Convolution) -> Choice:
     return "shifts" if _is_short(sized) and sized.o <= 8 else FAST_ENOUGH
 
 
-def _fills_blocks(conv: Convolution) -> bool:
-    return all(
-        s.size == s.input_dilation == s.low + 1 == s.high + 1 and s.stride == s.dilation == 1
-        for s in conv.window
-    )
-
-
-@_rule({"product": _form(forms.upsampled, needs=_fills_blocks, quick_derivative=lambda conv: True)})
-def transposed_conv(conv: Convolution) -> Choice:
-    """A transposed convolution whose kernel is as wide as its stride -> a matrix product."""
-    return "product" if _fills_blocks(conv) and conv.o >= 8 else FAST_ENOUGH
-
-
 def _strips(conv: Convolution) -> int:
     """Into how many equal strips to cut each image, for rows of a few hundred pixels."""
     down, across = conv.window
@@ -285,7 +272,6 @@ RULES = (
     narrow_conv,
     pointwise_conv,
     grouped_conv,
-    transposed_conv,
     dense_conv,
     kernel_gradient,
 )
