@@ -94,3 +94,11 @@ def test_what_stays_in_float32():
         assert hits(mlp, x, pipeline=QUANTIZED.choosing({"lower_precision": "bfloat16"})) == 0
     exported = jax.export.export(graphlab.optimize(mlp, pipeline=INT8))(x)
     assert drift([mlp(x)], [exported.call(x)]) < 1e-5
+
+
+@pytest.mark.parametrize(("size", "weight"), [(0, 1), (1e-36, 1), (1e-20, 1e-15), (1e30, 1e-30)])
+def test_int8_holds_at_the_ends_of_the_range(size, weight):
+    x, w = normal(16, 40) * size, W * weight
+    fast = graphlab.optimize(lambda x: x @ w, pipeline=INT8)
+    assert hits(lambda x: x @ w, x) == 1
+    assert abs(fast(x) - x @ w).max() <= 3e-2 * abs(x @ w).max()

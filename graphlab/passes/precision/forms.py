@@ -49,7 +49,7 @@ def _weights_as_bytes(w: Any, axes: Sequence[int], alike: Sequence[int]) -> tupl
 def _activations_as_bytes(x: Any, axes: Sequence[int]) -> tuple[Any, Any, Any]:
     """`x` as bytes times a step, plus a middle. The range is that of this call's own values."""
     low, high = x.min(axes, keepdims=True), x.max(axes, keepdims=True)
-    step = jnp.maximum(high / 255 - low / 255, _FINEST_STEP)
+    step = jnp.maximum((high / 2 - low / 2) / 127.5, _FINEST_STEP)
     middle = low + 128 * step
     return jnp.rint((x - middle) * (1 / step)).astype(np.int8), step, middle
 
@@ -97,7 +97,7 @@ def in_int8(node: Node, constant: Sequence[bool], *operands: Any) -> Any:
     totals = w.sum(w_axes, np.int32, keepdims=True).astype(np.float32)
     x_step, middle = (_in_result(part, 1 - weight, node) for part in (x_step, middle))
     w_step, totals = (_in_result(part, weight, node) for part in (w_step, totals))
-    return sums.astype(np.float32) * (x_step * w_step) + middle * (totals * w_step)
+    return sums.astype(np.float32) * w_step * x_step + middle * (totals * w_step)
 
 
 FORMS = {"bfloat16": in_bfloat16, "int8": in_int8}
