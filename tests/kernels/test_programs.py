@@ -4,6 +4,7 @@ import re
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import graphlab
@@ -57,3 +58,34 @@ def test_an_offset_leaks_into_no_other_frequency(length):
 def test_special_values_spoil_what_they_do_in_xla():
     agrees(jnp.linalg.qr, normal(2, 3, 3).at[1, 2, 1].set(jnp.nan))
     agrees(jnp.exp, jax.lax.complex(jnp.full(3, -jnp.inf), jnp.array([jnp.inf, jnp.nan, 1])))
+
+
+@pytest.mark.parametrize(
+    "rank, spread, groups, dtype",
+    [
+        (1, 2, 1, "float32"),
+        (2, 3, 1, "float32"),
+        (2, 2, 1, "bfloat16"),
+        (2, 2, 2, "float32"),
+        (3, 2, 1, "float32"),
+        (2, 1, 2, "float32"),
+        (2, 1, 1, "float64"),
+        (1, 2, 2, "complex64"),
+    ],
+)
+def test_a_weight_that_is_not_finite_spoils_the_outputs_that_it_does_in_xla(
+    rank, spread, groups, dtype
+):
+    def convolve(x, w):
+        geometry = (1,) * rank, [(3, 2)] * rank, (spread,) * rank
+        return jax.lax.conv_general_dilated(x, w, *geometry, feature_group_count=groups)
+
+    with jax.enable_x64(dtype == "float64"):
+        x, w = np.ones((2, 4, *[5] * rank), dtype), np.ones((4, 4 // groups, *[3] * rank), dtype)
+        w[1].flat[0], w[2].flat[-1] = np.nan, np.inf
+        for on in "host", "tiled":
+            both = (
+                np.asarray(y, complex)
+                for y in (as_kernel(convolve, x, w, on=on), jax.jit(convolve)(x, w))
+            )
+            np.testing.assert_array_equal(*(np.where(np.isfinite(y), y, -1) for y in both))

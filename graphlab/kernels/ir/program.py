@@ -249,7 +249,9 @@ class While(Compound):
 
 @dataclasses.dataclass(eq=False)
 class Branch(Compound):
-    """Run the body that the flag picks."""
+    """Run the body that the flag picks. A `rare` branch does nothing for ordinary data."""
+
+    rare: bool = False
 
 
 Statement = Nest | Copy | Compound

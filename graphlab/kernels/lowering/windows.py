@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from graphlab.graph import Node
@@ -12,12 +13,18 @@ from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import Expr
 from graphlab.kernels.ir.program import Index, identity, point
 from graphlab.kernels.lowering.elementwise import cast
+from graphlab.kernels.lowering.nonfinite_weights import (
+    spoil_features,
+    unless_finite,
+    xla_skips_zeros,
+)
 from graphlab.kernels.lowering.products import has_plain_precision, less_the_offset, product
 from graphlab.kernels.lowering.reductions import reduction
 from graphlab.kernels.lowering.table import Lowering, is_real, lowers
 from graphlab.kernels.lowering.tensors import (
     Element,
     Tensor,
+    choose,
     constant,
     filled,
     flattened,
@@ -95,6 +102,7 @@ def _convolve(writer: Lowering, node: Node, x: Tensor, kernel: Tensor) -> Tensor
         )
     ]  # fmt: skip
     padding = interleaved([], x_dims, [(0, 0, 0), (0, 0, 0), *(dim.padding for dim in dims)])
+    spatial_sizes = [x.shape[dim] for dim in x_dims[2:]]
     by_feature, by_batch = params["feature_group_count"], params["batch_group_count"]
     groups, zero, words = by_feature * by_batch, constant(0, node.inputs[0].dtype), None
     signed = kernel = writer.shared(kernel)
@@ -117,11 +125,9 @@ def _convolve(writer: Lowering, node: Node, x: Tensor, kernel: Tensor) -> Tensor
 
     whole = interleaved([], out_dims, [batch, groups * width, *(d.blocks * d.spread for d in dims)])
     result = writer.new(whole, scalar_types(dtype))
-    for phases in itertools.product(*(dim.phases() for dim in dims)):
 
-        def split(
-            at: Index, phases: Sequence[_Phases] = phases
-        ) -> tuple[Expr, Expr, Expr, list[tuple[_Dimension, Expr, Expr]]]:
+    def compute(phases: Sequence[_Phases], skipping: bool) -> None:
+        def split(at: Index) -> tuple[Expr, Expr, Expr, list[tuple[_Dimension, Expr, Expr]]]:
             (n, _), (group, feature), *spatial = (at[2 * d : 2 * d + 2] for d in out_dims)
             return (
                 n,
@@ -147,7 +153,11 @@ def _convolve(writer: Lowering, node: Node, x: Tensor, kernel: Tensor) -> Tensor
             right = kernel.read(
                 interleaved([], kernel_dims, [group * width + feature, channel, *weights])
             )
-            return product(left, right, dtype, words)
+            total = product(left, right, dtype, words)
+            for d, i, size in zip(dims, reads, spatial_sizes, strict=True) if skipping else ():
+                inside = (i >= d.padding[0]) & (i < d.padding[0] + size)
+                total = choose(inside, total, constant(0, dtype))
+            return total
 
         sizes = paired(
             [
@@ -159,7 +169,22 @@ def _convolve(writer: Lowering, node: Node, x: Tensor, kernel: Tensor) -> Tensor
         sums = reduction(writer, "add", sizes, (*(p.taps for p in phases), depth), term, dtype)
         n, group, feature, spatial = split(at := point(sizes))
         to = [n, group * width + feature, *(q * d.spread + p for d, q, p in spatial)]
-        writer.define(at, result, interleaved([], out_dims, to), sums.read(at))
+        changes = stores(result, interleaved([], out_dims, to), sums.read(at))
+        writer.update(at, changes) if skipping else writer.define_all(at, changes)
+
+    every = list(itertools.product(*(dim.phases() for dim in dims)))
+    for phases in every:
+        compute(phases, skipping=False)
+    known = signed.known is not None and np.isfinite(signed.known).all()
+    if jnp.issubdtype(dtype, jnp.inexact) and not known:
+        if not xla_skips_zeros(node):
+            if any(dim.spread > 1 for dim in dims):
+                with unless_finite(writer, kernel):
+                    spoil_features(writer, node, result, kernel)
+        elif not words and any(max(dim.padding) > 0 for dim in dims):
+            with unless_finite(writer, min(kernel, result, key=lambda t: math.prod(t.shape))):
+                for phases in every:
+                    compute(phases, skipping=True)
     if words and words.shifted:
         return less_the_offset(
             writer, result, signed, kernel_dims[1:], lambda at: [at[out_dims[1]]]

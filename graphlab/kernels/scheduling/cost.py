@@ -22,6 +22,7 @@ from graphlab.kernels.ir.program import (
 )
 from graphlab.targets import Machine
 
+_RARELY = 1e-9
 # Cycles between two instructions of a kind.
 _CYCLES = {"const": 0, "axis": 0, "parameter": 0, "bitcast": 0, "reduce": 0.5, "load": 0.4,
            "div": 3.5, "sqrt": 5, "max": 1.5, "min": 1.5, "round": 1.5}  # fmt: skip
@@ -115,7 +116,9 @@ def with_trips(statements: Sequence[Statement], trips: float = 1) -> Iterator[tu
 def trips_of(statement: Statement) -> float:
     if isinstance(statement, Loop):
         return statement.counter.extent
-    return 1 / len(statement.bodies) if isinstance(statement, Branch) else ASSUMED_TRIPS
+    if isinstance(statement, Branch):
+        return _RARELY if statement.rare else 1 / len(statement.bodies)
+    return ASSUMED_TRIPS
 
 
 class Stride(NamedTuple):
