@@ -34,8 +34,8 @@ class Kernel:
             program, self.constants = lower(graph, machine, overwritten)
             self.statements, self.seconds = schedule(program, machine, overwritten)
         # These are taken from the unscheduled program: of a plain copy, nothing may be left.
-        results = (b for statement in program for b in statement.writes if b.result is not None)
-        self.aliases = {b.operand: b.result for b in results if b.operand is not None}
+        pairs = ((b.operand, b.result) for statement in program for b in statement.writes)
+        self.aliases = {old: new for old, new in pairs if old is not None and new is not None}
         self.passed = passed_constants(self.statements, len(graph.inputs) + len(self.constants))
         self.memory = plan_memory(self.statements, machine.cores)
 
