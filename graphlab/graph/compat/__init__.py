@@ -75,6 +75,7 @@ KEEPING_NANS: dict[str, Any] = {
 # What XLA's CPU backend does in this version. The CPU forms choose by these.
 XLA_COMPILES_SMALL_LOOPS = JAX_VERSION >= (0, 11)  # As one kernel.
 XLA_VECTORISES_SINES = JAX_VERSION >= (0, 12)
+XLA_EXP_IGNORES_ANGLE_OF_ZERO = JAX_VERSION >= (0, 12)  # At -inf, even if it is not finite.
 XLA_DIGAMMA_OF_ZERO_IS_NAN = JAX_VERSION < (0, 12)
 XLA_FUSES_ROLLS = JAX_VERSION >= (0, 12)
 XLA_TILES_ATTENTION = JAX_VERSION >= (0, 12)  # If no select stands between its two products.

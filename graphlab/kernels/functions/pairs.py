@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from graphlab.graph import compat
 from graphlab.kernels.functions import exponential, trigonometric
 from graphlab.kernels.functions.formulas import sqrt
 from graphlab.kernels.ir import expressions as ex
@@ -75,5 +76,5 @@ def exp(x: Pair) -> Pair:
         select(_is_infinite(whole), half * wave * half, whole * wave)
         for wave in (trigonometric.cos(x.imag), trigonometric.sin(x.imag))
     )
-    vanishes = equal(x.real, -math.inf)  # Whatever the angle, as in C99.
+    vanishes = equal(x.real, -math.inf) & compat.XLA_EXP_IGNORES_ANGLE_OF_ZERO
     return Pair(select(vanishes, 0, real), select(vanishes | equal(x.imag, 0), 0, imag))
