@@ -27,7 +27,7 @@ def evaluate(jaxpr, args, arithmetic):
     def run(body, *operands):
         return evaluate(body, operands, arithmetic)
 
-    for eqn in jaxpr.eqns:
+    for eqn in _live(jaxpr):
         name, xs = eqn.primitive.name, list(map(read, eqn.invars))
         if name in _CALLS:
             ys = run(eqn.params.get("call_jaxpr") or eqn.params["jaxpr"], *xs)
@@ -35,6 +35,16 @@ def evaluate(jaxpr, args, arithmetic):
             ys = _CONTROL[name](run, eqn, *xs) if name in _CONTROL else arithmetic(eqn, xs)
         values.update(zip(eqn.outvars, ys, strict=True))
     return list(map(read, jaxpr.outvars))
+
+
+def _live(jaxpr):
+    """The equations that matter. Like `jit`, this drops a dead one that could not even run."""
+    needed, kept = set(map(id, jaxpr.outvars)), []
+    for eqn in reversed(jaxpr.eqns):
+        if eqn.effects or not needed.isdisjoint(map(id, eqn.outvars)):
+            needed.update(map(id, eqn.invars))
+            kept.append(eqn)
+    return kept[::-1]
 
 
 def _cond(run, eqn, index, *operands):
