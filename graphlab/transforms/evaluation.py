@@ -25,6 +25,7 @@ def evaluate_with_xla(jaxpr: compat.Jaxpr, device: Any) -> Sequence[Any]:
     """Run a jaxpr that has no inputs on `device`, in one compilation.
 
     Its constants go in as arguments, so XLA compiles quickly and folds nothing by other rules.
+    Like XLA's own folding, a quick one does not turn a quotient into a product.
     The results are not committed to the device.
     """
     consts = [
@@ -32,7 +33,8 @@ def evaluate_with_xla(jaxpr: compat.Jaxpr, device: Any) -> Sequence[Any]:
         for data in jaxpr.consts
     ]
     small = sum(v.aval.size for eqn in jaxpr.eqns for v in eqn.outvars) < _WORTH_OPTIMISING
-    options = compat.QUICK_CPU_COMPILATION if small and device.platform == "cpu" else None
+    as_written = {**compat.QUICK_CPU_COMPILATION, "xla_disable_hlo_passes": "algsimp"}
+    options = as_written if small and device.platform == "cpu" else None
     run = jax.jit(lambda held: jax.core.eval_jaxpr(jaxpr.jaxpr, held), compiler_options=options)
     with jax.default_device(device), jax.debug_nans(False), jax.debug_infs(False):
         with jax.transfer_guard("allow"), jax.disable_jit(False):

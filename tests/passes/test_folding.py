@@ -127,3 +127,9 @@ def test_closed_over_tracers_and_refs_are_not_constants():
     assert read() == 1
     counter[...] = 5.0
     assert read() == 6
+
+
+def test_a_quotient_is_folded_as_written():
+    weights = np.asarray(normal(9, 40))
+    run = run_on(graphlab.O1, lambda x: jnp.maximum(jnp.divide(weights, 0.3), x), normal(9, 40))
+    np.testing.assert_array_equal(run.graph.nodes[0].inputs[0].numpy(), weights / np.float32(0.3))
