@@ -81,7 +81,8 @@ class Rounding(Float64):
 
     def results(self, eqn, xs):
         name = eqn.primitive.name
-        if name in _UNROUNDED or not _is_inexact(dtype := eqn.outvars[0].aval.dtype):
+        exact = name in _UNROUNDED or not eqn.outvars
+        if exact or not _is_inexact(dtype := eqn.outvars[0].aval.dtype):
             return operations.apply(eqn, xs)
         if isinstance(preset := eqn.params.get("precision"), lax.DotAlgorithmPreset):
             narrow, dtype = preset.supported_lhs_types[0], np.dtype(preset.accumulation_type)
