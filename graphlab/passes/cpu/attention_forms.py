@@ -6,6 +6,7 @@ clamp wherever that hides no NaN.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -86,6 +87,10 @@ def _applied(steps: Sequence[ScoreOp], arrays: Arrays) -> Applied:
     return [(step.kind, [arrays[side] for side in step.sides]) for step in steps]
 
 
+def _with_sides(steps: Applied, change: Callable[[NamedArray], Any]) -> list[tuple[str, list[Any]]]:
+    return [(kind, [*map(change, sides)]) for kind, sides in steps]
+
+
 def _prepared(attention: Attention, arrays: Arrays) -> tuple[list[NamedArray], Applied, Applied]:
     """Queries, keys and values with the heads first, and the steps that remain around softmax."""
     heads, rows, keys = attention.heads, attention.rows, attention.keys
@@ -132,9 +137,7 @@ def _in_blocks(
         q: NamedArray, k: NamedArray, v: NamedArray, *sides: NamedArray
     ) -> list[NamedArray]:
         given = iter(side.along(order) for side in sides)
-        first, then = (
-            [(kind, [next(given) for _ in xs]) for kind, xs in s] for s in (before, after)
-        )
+        first, then = (_with_sides(steps, lambda _: next(given)) for steps in (before, after))
         scores = _apply(first, q.dot(k, order, precision=_precision(nodes[0])).array)
         weights = jnp.exp(scores - scores.max(-1, keepdims=True))
         total = weights.sum(-1, keepdims=True)
@@ -175,11 +178,8 @@ def _in_causal_blocks(
     results = []
     for block in _causal_blocks(attention):
         spans = dict(zip((attention.rows[-1], attention.keys), block, strict=True))
-        first, then = (
-            [(kind, [_part(side, spans) for side in sides]) for kind, sides in steps]
-            for steps in (before, after)
-        )
-        parts = [_part(x, spans) for x in factors]
+        cut = functools.partial(_part, spans=spans)
+        parts, first, then = [*map(cut, factors)], _with_sides(before, cut), _with_sides(after, cut)
         results.append(_in_blocks(attention, parts, first, then, block_bytes).array)
     return NamedArray(jnp.concatenate(results, -2), (*factors[0].names[:-1], factors[2].names[-1]))
 
