@@ -261,7 +261,7 @@ def test_a_precision_for_one_operand_stays_with_it():
     precision = lax.Precision.HIGHEST, lax.Precision.DEFAULT
     fn = lambda x, w: lax.dot_general(x, w, (((1,), (1,)), ((), ())), precision)  # noqa: E731
     run = run_on(graphlab.O3, fn, normal(8, 512), normal(1024, 512))
-    (product,) = (node for node in run.graph.walk() if not node.fused)
+    (product,) = run.graph.walk()
     assert (product.inputs[0].shape, product.params["precision"]) == ((8, 512), precision)
 
 

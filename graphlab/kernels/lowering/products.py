@@ -20,12 +20,12 @@ from graphlab.kernels.lowering.words import OFFSET, Words, words_for
 
 
 def has_plain_precision(node: Node) -> bool:
-    """Whether a product asks for no algorithm, and sums in a type that holds its operands."""
+    """Whether a product treats its operands alike, by no algorithm, in a type that holds them."""
     precision, result = node.params["precision"], node.output.dtype
     given = precision if isinstance(precision, tuple) else (precision,)
     kinds = {jnp.issubdtype(value.dtype, jnp.inexact) for value in (*node.inputs, node.output)}
     widens = len(kinds) == 1 and all(v.dtype.itemsize <= result.itemsize for v in node.inputs)
-    plain = all(p is None or isinstance(p, lax.Precision) for p in given)
+    plain = all(p is None or isinstance(p, lax.Precision) for p in given) and len(set(given)) == 1
     return plain and widens and result != BOOL
 
 
