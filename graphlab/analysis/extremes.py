@@ -3,7 +3,7 @@
 import heapq
 
 from graphlab.analysis.arrays import is_float
-from graphlab.analysis.views import elementwise_producers
+from graphlab.analysis.views import elementwise_producers, origin
 from graphlab.graph import Graph, Node, Value, ops
 
 _SPREADS_NAN = ops.VIEWS | {
@@ -25,13 +25,20 @@ def fragile_operands(graph: Graph) -> list[Value]:
     A gradient looks for the elements that equal the maximum. If XLA computes them again in another
     kernel, it may round them differently and find none.
     """
+
+    def is_only_shifted(x: Value) -> bool:
+        return {reader.op for reader in graph.users(x)} & {"sub", "eq"} == {"sub"}
+
     operands = (node.inputs[0] for node in graph.nodes if is_extreme(node))
-    return [
-        x
-        for x in operands
-        if any(node.op == "mul" for node in elementwise_producers(graph, x))
-        and not any(reader.op == "sub" for reader in graph.users(x))
-    ]
+    return [x for x in operands if _may_be_contracted(graph, x) and not is_only_shifted(x)]
+
+
+def _may_be_contracted(graph: Graph, value: Value) -> bool:
+    """Whether a product leads up to `value`, or a form whose sums XLA fuses with their terms."""
+    nodes = elementwise_producers(graph, value)
+    sources = (origin(graph, x) for x in (value, *(x for node in nodes for x in node.inputs)))
+    forms = (node.bodies[0] for node in sources if node and node.is_replacement)
+    return any(node.op == "mul" for node in nodes) or any("add" in form.ops for form in forms)
 
 
 def is_extreme(node: Node) -> bool:

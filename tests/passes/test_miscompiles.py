@@ -116,3 +116,18 @@ def test_an_update_and_a_slice_on_their_own_are_left_alone():
 
     graph = graph_of(fn, normal(64, 16), 0)
     assert passes.avoid_miscompiles(graph).same_as(graph)
+
+
+def test_a_shifted_array_is_stored_if_a_gradient_seeks_its_maximum():
+    def loss(a, b):
+        scores = a * b + a
+        return jnp.exp(scores - scores.max(-1, keepdims=True)).sum()
+
+    run = run_on(passes.avoid_miscompiles, jax.grad(loss), *normal(2, 8, 8))
+    assert run.hits["avoid_miscompiles"] == 1
+
+
+def test_an_unrolled_sum_is_stored_if_a_gradient_seeks_its_maximum():
+    loss = jax.grad(lambda a, b: (a * b).sum(-1).max(0).sum())
+    run = run_on(FORMS.choosing({"short_sum": "loop"}), loss, *normal(2, 8, 8, 3))
+    assert run.hits["short_sum"] and run.hits["avoid_miscompiles"] == 1
