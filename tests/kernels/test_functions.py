@@ -114,3 +114,9 @@ def test_waves_of_half_turns():
         ours, theirs = as_kernel(fn, x), jax.jit(fn)(x)
         assert_same_kind(ours, theirs)
         np.testing.assert_allclose(ours, theirs, rtol=4e-7)
+
+
+def test_digamma_keeps_its_digits_beside_its_root():
+    x = 1.4616321449683622 + np.array([-0.1, -1e-3, 1e-3, 0.03])
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(as_kernel(lax.digamma, x), scipy.special.digamma(x), rtol=2e-15)

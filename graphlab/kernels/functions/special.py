@@ -8,11 +8,12 @@ from graphlab.graph import compat
 from graphlab.kernels.functions import coefficients
 from graphlab.kernels.functions.exponential import exp, log, log1p, saturating_ratio
 from graphlab.kernels.functions.formulas import Formula, from_library, polynomial, sqrt, with_sign
-from graphlab.kernels.functions.trigonometric import tan
+from graphlab.kernels.functions.trigonometric import cospi, sinpi
 from graphlab.kernels.ir import expressions as ex
 from graphlab.kernels.ir.expressions import F32, F64, Expr, equal, fma, select
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+_ROOT_OF_DIGAMMA = 1.4616321449683622, 9.549995429965697e-17  # As a sum of two floats.
 _ASYMPTOTIC = 8
 """From here on, Stirling's series is as accurate as a float."""
 
@@ -80,17 +81,19 @@ def digamma(x: Expr) -> Expr:
     if x.dtype == F32:  # Its terms cancel near each of its zeros.
         return ex.convert(digamma.inline(ex.convert(x, F64)), F32)
     y = select(x < 0, 1 - x, x)
-    above, below = ex.like(x, 0), ex.like(x, 1)  # The sum of 1 / (y + k) from k = 1, as a ratio.
+    # A small y is moved up by the recurrence. Each term is taken less its value at the root.
+    root, far_root = _ROOT_OF_DIGAMMA[0], _ROOT_OF_DIGAMMA[0] + _ASYMPTOTIC
+    above, below = ex.like(x, 0), ex.like(x, 1)  # The sum of 1 / (y + k)(root + k), as a ratio.
     for k in range(1, _ASYMPTOTIC):
-        above, below = fma(above, y + k, below), below * (y + k)
-    near = y < _ASYMPTOTIC
+        above, below = fma(above, y + k, below * (1 / (root + k))), below * (y + k)
+    near, step = y < _ASYMPTOTIC, select(x < 0, (1 - root) - x, x - root) - _ROOT_OF_DIGAMMA[1]
     z = select(near, y + _ASYMPTOTIC, y)
-    skipped = select(near, above / below + 1 / y, 0)
-    value = log.inline(z) - (0.5 / z + _stirling(z, 0) / (z * z)) - skipped
-    fraction = x - ex.unary("roundeven", x)
-    reflected = select(
-        equal(fraction, 0), math.nan, value - math.pi / tan.inline(fraction * math.pi)
-    )
+    series, at_root = (_stirling(at, 0) / (at * at) for at in (z, ex.like(x, far_root)))
+    slope = above / below + (1 / root) / y + (0.5 / far_root) / z
+    rest = select(near, fma(step, slope, at_root - series), -(0.5 / z + series))
+    value = log1p.inline(select(near, step * (1 / far_root), y - 1)) + rest
+    turned = math.pi * cospi.inline(x) / sinpi.inline(x)
+    reflected = select(equal(x, ex.unary("roundeven", x)), math.nan, value - turned)
     pole = math.nan if compat.XLA_DIGAMMA_OF_ZERO_IS_NAN else -1 / x
     return select(equal(x, 0), pole, select(x < 0, reflected, value))
 
