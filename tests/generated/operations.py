@@ -42,6 +42,7 @@ _ELEMENTWISE = {
     **{"le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "is_finite": np.isfinite},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
     **{"atan2": np.arctan2, "erf": special.erf, "erfc": special.erfc},
+    **{"atanh": np.arctanh, "erf_inv": special.erfinv, "digamma": special.digamma},
     **dict.fromkeys(("copy", "stop_gradient", "stage"), np.asarray),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
