@@ -36,8 +36,10 @@ class Cut:
             nodes += sorted({*constants, *own}, key=body.position.__getitem__)
         if not nodes:
             near = difflib.get_close_matches(self.scope, graph.scopes, n=1)
-            known = ", ".join(graph.scopes[:12]) or "none: name its parts with jax.named_scope"
+            known = ", ".join(graph.scopes[:12]) + (" and more" if graph.scopes[12:] else "")
             fix = f"Did you mean {near[0]!r}?" if near else f"Its scopes are {known}."
+            if not known:
+                fix = "It has no scopes: name its parts with jax.named_scope."
             raise ValueError(f"The graph has no node under {scope!r}. {fix}")
         inputs = free_values(nodes)
         places = {v: (node, i) for node in reversed(nodes) for i, v in enumerate(node.inputs)}

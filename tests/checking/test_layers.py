@@ -131,3 +131,25 @@ def test_two_modules_and_two_plain_functions():
 
     found = graphlab.layer_drift(exact, lambda x: jnp.exp(jnp.sin(x) + 0.01) * 2, X)
     assert found.first().node.op == "exp"
+
+
+def _many_layers(x):
+    for index in range(40):
+        with jax.named_scope(f"layer{index}"):
+            x = jnp.sin(jnp.tanh(x * 2 + 1) - 3)
+    return x
+
+
+def test_many_small_layers_keep_their_paths_unless_they_are_rolled():
+    graph = graphlab.graph_of(_many_layers, jnp.ones(8))
+    assert "layer20" not in graphlab.O3(graph).scopes
+    unrolled = graphlab.O3.without("roll_long_loops")(graph)
+    assert unrolled.scopes == graph.scopes
+    assert unrolled.extract("layer20").size == 5
+
+
+def test_a_missing_path_is_told_with_the_paths_that_there_are():
+    with pytest.raises(ValueError, match=r"layer11 and more\.$"):
+        graphlab.graph_of(_many_layers, 1.0).extract("?")
+    with pytest.raises(ValueError, match="It has no scopes"):
+        graphlab.graph_of(jnp.sin, 1.0).extract("?")
