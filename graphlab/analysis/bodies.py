@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphlab.graph import Graph, Node
+from graphlab.graph import Graph, Node, calls
 
 ASSUMED_TRIPS = 16
 """How often a `while` loop is taken to run."""
@@ -11,7 +11,7 @@ ASSUMED_TRIPS = 16
 def running_bodies(node: Node) -> Sequence[Graph]:
     """The bodies that can run on a CPU. The others serve derivatives, or other platforms."""
     if node.op == "custom_linear_solve":
-        return [node.bodies[sum(node.params["jaxprs"][:2])]]
+        return [calls.solving_body(node)]
     if platforms := node.op == "cond" and node.params.get("branches_platforms"):
         return [
             next(b for b, on in zip(node.bodies, platforms, strict=True) if not on or "cpu" in on)

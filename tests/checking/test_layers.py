@@ -140,10 +140,9 @@ def _many_layers(x):
     return x
 
 
-def test_many_small_layers_keep_their_paths_unless_they_are_rolled():
+def test_many_small_layers_keep_their_paths():
     graph = graphlab.graph_of(_many_layers, jnp.ones(8))
-    assert "layer20" not in graphlab.O3(graph).scopes
-    unrolled = graphlab.O3.without("roll_long_loops")(graph)
+    unrolled = graphlab.O3(graph)
     assert unrolled.scopes == graph.scopes
     assert unrolled.extract("layer20").size == 5
 

@@ -180,3 +180,11 @@ def test_a_kernel_does_not_store_a_large_array_that_xla_would_fuse(finish):
         for jit in (jax.jit, graphlab.optimize)
     )
     assert ours.temp_size_in_bytes <= 1.5 * theirs.temp_size_in_bytes + 2**26
+
+
+@pytest.mark.parametrize("fn", [jax.lax.erfc, jax.scipy.special.ndtr, jax.scipy.special.log_ndtr])
+def test_the_gradient_of_a_special_function_is_one_kernel(fn):
+    step, x = jax.value_and_grad(lambda x: fn(x).sum()), 3 * normal(5000)
+    fast = graphlab.optimize(step)
+    assert [node.op for node in graphlab.run_of(fast, x).graph.nodes] == ["kernel"]
+    np.testing.assert_allclose(fast(x)[1], jax.jit(step)(x)[1], rtol=5e-5, atol=1e-35)

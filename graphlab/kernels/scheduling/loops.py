@@ -193,13 +193,12 @@ def plan_loops(nest: Nest, trips: float, machine: Machine) -> Loops:
     steps = {} if vector is None else {vector: lanes}
     instructions = length * math.prod(-(-n // steps.get(axis, 1)) for axis, n in extents.items())
     hot = instructions * trips >= _HOT
+    across = None if vector is None else transposed_axis(nest, vector, lanes)
     if instructions <= (_STRAIGHT_IF_HOT if hot else _STRAIGHT):
         steps = dict(extents)
     elif hot and nest.reduced:
         steps = _register_tile(nest, extents, lanes, machine)
-    elif (
-        hot and vector is not None and (across := transposed_axis(nest, vector, lanes)) is not None
-    ):
+    elif across is not None and instructions * lanes * trips >= _HOT:  # Each lane would be a load.
         steps[across] = lanes if extents[across] >= lanes else 1
     elif hot and vector is not None and length <= _LONGEST_DOUBLED:
         # Vectors side by side hide each other's latency.

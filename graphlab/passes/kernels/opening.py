@@ -15,13 +15,31 @@ from graphlab.graph import (
     trace,
 )
 from graphlab.graph.nesting import inline_everywhere
+from graphlab.graph.source import JAX_FOLDER
 from graphlab.kernels.lowering.control import solver_of
+
+
+def _is_jaxs_own(call: Node) -> bool:
+    return JAX_FOLDER in call.params["jvp_jaxpr_fun"].debug_info.func_src_info
+
+
+def _without_accuracy(node: Node) -> Node:
+    """JAX's special functions ask for an accuracy that changes nothing on a CPU.
+
+    It would keep them out of kernels.
+    """
+    ignored = node.op in ("exp", "expm1", "log", "log1p") and node.params.get("accuracy")
+    return node.replace(params={**node.params, "accuracy": None}) if ignored else node
 
 
 def _contents(node: Node) -> tuple[Graph, Sequence[Value]] | None:
     """The graph that runs in place of a node, and its operands."""
     if node.op == "custom_linear_solve":
         return solver_of(node, node.inputs)
+    if node.op == "custom_jvp_call" and _is_jaxs_own(node):
+        body = node.bodies[0]
+        nodes = tuple(map(_without_accuracy, body.nodes))
+        return None if nodes == body.nodes else (body.replace(nodes=nodes), node.inputs)
     if node.op in ("custom_vjp_call", "custom_vmap_call"):
         return node.bodies[0], node.inputs
     if (

@@ -25,12 +25,15 @@ def roll_repeats(graph: Graph) -> Graph:
 
 @recursive
 def roll_long_repeats(graph: Graph) -> Graph:
-    """Turn some thirty or more repeated blocks into a scan, if that copies little. Exact."""
-    return _roll(graph, fewest=30, shortest=192, objection=_slows_down)
+    """Turn thirty or more repeats of one layer into a scan, if that copies little. Exact."""
+    return _roll(graph, fewest=30, shortest=192, objection=_costs_something)
 
 
-def _slows_down(blocks: Blocks, stacks: Stacks) -> str | None:
+def _costs_something(blocks: Blocks, stacks: Stacks) -> str | None:
     times = blocks.repeat.times
+    for position in range(blocks.repeat.period):
+        if len({blocks.node(step, position).scope for step in range(times)}) > 1:
+            return "its steps are different layers, which would lose their paths"
     loose = sum(stacks.loose_bytes(c) for c in set(blocks.columns.values()) if varies(c)) // times
     if loose > _LOOSE_BYTES:
         return f"each step would copy {loose:,} bytes of its own operands; stack them beforehand"
