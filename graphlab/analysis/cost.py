@@ -17,6 +17,7 @@ _LIBRARY_CALL = 1e-6
 _LAPACK = "cholesky", "lu", "triangular_solve", "qr", "geqrf", "ormqr", "householder_product"
 _WORTH_THREADS = 1e-4
 _RUN_BY_THE_CALLER = 1000
+_TRANSCENDENTAL = frozenset("exp expm1 log log1p logistic tanh sin cos erf sqrt rsqrt pow".split())
 _SMALL_LOOP = 2**10
 
 
@@ -133,7 +134,8 @@ def work_seconds(node: Node, machine: Machine) -> float:
 
 def launch_seconds(graph: Graph, machine: Machine) -> float:
     """XLA hands a whole program to another thread, unless it sees next to no arithmetic in it."""
-    return machine.wake_seconds * (sum(map(flops, graph.nodes)) >= _RUN_BY_THE_CALLER)
+    counted = (node for node in graph.nodes if node.op not in _TRANSCENDENTAL)
+    return machine.wake_seconds * (sum(map(flops, counted)) >= _RUN_BY_THE_CALLER)
 
 
 def xla_seconds(graph: Graph, machine: Machine, dispatch: float = _DISPATCH) -> float:

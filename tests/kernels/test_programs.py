@@ -89,3 +89,19 @@ def test_a_weight_that_is_not_finite_spoils_the_outputs_that_it_does_in_xla(
                 for y in (as_kernel(convolve, x, w, on=on), jax.jit(convolve)(x, w))
             )
             np.testing.assert_array_equal(*(np.where(np.isfinite(y), y, -1) for y in both))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_stencil_takes_two_steps_at_a_time(reverse):
+    def step(state, by):
+        u, v, count = state
+        return (jnp.roll(u, 1, 0) * by + jnp.roll(v, -1, 1), u, count + 1), u[0] * count
+
+    def fn(u, rates):
+        return jax.lax.scan(step, (u, -u, 0), rates, reverse=reverse)
+
+    args = normal(12, 20), normal(6)
+    assert (
+        "3 times:" in graphlab.kernels.plan(graphlab.graph_of(fn, *args), machine("tiled")).schedule
+    )
+    agrees(fn, *args)

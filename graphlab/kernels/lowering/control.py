@@ -6,13 +6,18 @@ from typing import TypeVar
 from graphlab.analysis.bodies import running_bodies
 from graphlab.graph import Graph, Node
 from graphlab.kernels.ir import expressions as ex
+from graphlab.kernels.ir.expressions import Expr
 from graphlab.kernels.ir.program import Branch, While, point
 from graphlab.kernels.lowering.reductions import reduction
 from graphlab.kernels.lowering.table import Lowering, lowers
 from graphlab.kernels.lowering.tensors import Tensor, choose, scalar_types
 from graphlab.kernels.lowering.views import row
+from graphlab.targets import Machine
 
 T = TypeVar("T")
+_MIXING = "concatenate", "pad"
+_LONGEST_DOUBLED = 64
+"""Nodes in a body that is worth compiling twice."""
 
 
 @lowers("jit closed_call call eval_jaxpr", when=lambda node: node.fused or node.is_plain_call)
@@ -40,6 +45,17 @@ def _advance(writer: Lowering, carries: Sequence[Tensor], results: Sequence[Tens
         writer.assign(old, new)
 
 
+def _is_large_stencil(scan: Node, machine: Machine) -> bool:
+    """Whether a short step mixes neighbours in a carry that is dear to copy.
+
+    Such a step cannot work in place. Two in a row can go to another buffer and back.
+    """
+    body = list(scan.bodies[0].walk())
+    carried = sum(value.nbytes for value in scan.outputs[: scan.params["num_carry"]])
+    mixes = any(node.op in _MIXING and 4 * node.output.nbytes >= carried for node in body)
+    return mixes and carried > machine.l2_bytes / 4 and len(body) <= _LONGEST_DOUBLED
+
+
 @lowers("scan")
 def _scan(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:
     first, count, length = (node.params[name] for name in ("num_consts", "num_carry", "length"))
@@ -48,15 +64,22 @@ def _scan(writer: Lowering, node: Node, *operands: Tensor) -> list[Tensor]:
     )
     carries = [writer.copy(x) for x in operands[first : first + count]]
     stacks = [writer.new(value.shape, scalar_types(value.dtype)) for value in node.outputs[count:]]
-    with writer.loop(length) as step:
+
+    def run(step: Expr, state: Sequence[Tensor]) -> list[Tensor]:
         step = length - 1 - step if node.params["reverse"] else step
-        results = writer.graph(
-            node.bodies[0], [*consts, *carries, *(row(x, 0, step) for x in rows)]
-        )
+        results = writer.graph(node.bodies[0], [*consts, *state, *(row(x, 0, step) for x in rows)])
         for stack, result in zip(stacks, results[count:], strict=True):
             at = point(result.shape)
             writer.define(at, stack, (step, *at), result.read(at))
-        _advance(writer, carries, results[:count])
+        return results[:count]
+
+    if length % 2 or not _is_large_stencil(node, writer.machine):
+        with writer.loop(length) as step:
+            _advance(writer, carries, run(step, carries))
+        return [*carries, *stacks]
+    with writer.loop(length // 2) as pair:
+        between = [writer.shared(x) for x in run(pair * 2, carries)]
+        _advance(writer, carries, run(pair * 2 + 1, between))
     return [*carries, *stacks]
 
 

@@ -159,7 +159,9 @@ class _Tiler:
             return statements, total
         order, taken, tried = Dependences(statements), 0, 0
         groups: list[tuple[list[int], Statement, float]] = []
-        for start in sorted(range(len(statements)), key=lambda at: -self.serial(statements[at])):
+        # Of equals the later goes first, and so takes the copies that are made for it.
+        backwards = reversed(range(len(statements)))
+        for start in sorted(backwards, key=lambda at: -self.serial(statements[at])):
             if (taken | tried) >> start & 1:
                 continue
             candidates, covered = [], 0
