@@ -19,4 +19,4 @@ def test_every_file_can_be_replayed_by_this_version(path):
         assert not record.failures
         for recipe in record.plan.pipelines.values():
             today = dataclasses.replace(recipe, dropped=current_names(recipe.dropped))
-        assert describe(assemble(recipe)) == today
+            assert describe(assemble(recipe)) == today
